@@ -20,7 +20,7 @@ wheel-check: .venv/.dev
 
 # The JS agent joins with: make bench JS_AGENT="node /path/to/bin/davepi-agent.js"
 bench: .venv/.dev .venv/peers/pydantic-ai .venv/peers/openai-agents
-	@$(BIN)/python bench/compare.py "ours=$(CURDIR)/$(BIN)/davepi-agent" $(if $(JS_AGENT),"js=$(JS_AGENT)") \
+	@$(BIN)/python -m bench.compare "ours=$(CURDIR)/$(BIN)/davepi-agent" $(if $(JS_AGENT),"js=$(JS_AGENT)") \
 		$(foreach peer,pydantic-ai openai-agents,"$(peer)=$(CURDIR)/.venv/peers/$(peer)/bin/python $(CURDIR)/bench/peers.py $(peer)")
 
 .venv/peers/pydantic-ai: PACKAGE = pydantic-ai-slim[openai,mcp]

@@ -16,8 +16,8 @@ from decimal import Decimal
 
 import aiohttp
 
-from davepi_agent.app import App
-from davepi_agent.config import Environment
+from davepi_agent.app.application import App
+from davepi_agent.app.environment import Environment
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.events import Done, Rendered
 from davepi_agent.core.requests import TurnRequest

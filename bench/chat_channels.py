@@ -10,16 +10,14 @@ import argparse
 import asyncio
 import contextlib
 import importlib
-import os
 import statistics
 import sys
-import tempfile
 import time
 from collections import Counter
-from pathlib import Path
 
 import psutil
 
+from bench import daemon
 from tests.channels.stage import asked
 from tests.fakes.davepi import FakeDavepi
 from tests.fakes.llm import FakeLLM, say
@@ -36,23 +34,6 @@ QUIET_SECONDS = 3
 
 def answer(question, words):
     return [f"{question} ", *(f"word{n} " for n in range(words)), "end."]
-
-
-@contextlib.asynccontextmanager
-async def daemon(settings):
-    inherited = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
-    environment = inherited | {name.upper(): str(value) for name, value in settings.items()}
-    with tempfile.TemporaryDirectory() as folder:
-        program = Path(sys.executable).with_name("davepi-agent")
-        process = await asyncio.create_subprocess_exec(
-            program, "serve", env=environment, cwd=folder, stdout=asyncio.subprocess.DEVNULL
-        )
-        try:
-            yield psutil.Process(process.pid)
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                process.terminate()
-            await process.wait()
 
 
 async def converse(chat, user, words, redeliver=False):
@@ -79,7 +60,7 @@ async def measure(name, conversations, rate_limits):
         bearer = backend.api_key(backend.add_user("owner@example.com", "owner-password"))
         settings = {"davepi_url": backend.url, "davepi_bearer": bearer, "agent_http_port": 0, "log_level": "warn"}
         settings |= llm.settings() | chat.settings() | {f"{name}_allowed_users": "*"}
-        process = await running.enter_async_context(daemon(settings))
+        process = psutil.Process((await running.enter_async_context(daemon.running(daemon.SERVE, settings))).pid)
         await chat.ready()
 
         llm.responder = lambda request: say(answer(asked(request), 0))

@@ -19,11 +19,11 @@ import aiohttp
 import uvloop
 from aiohttp import web
 
-from davepi_agent.app import App
-from davepi_agent.config import Environment
+from davepi_agent.app.application import App
+from davepi_agent.app.environment import Environment
 from davepi_agent.core.callers import Sender
 from davepi_agent.core.requests import ConversationRef, TurnRequest
-from davepi_agent.davepi import mirror
+from davepi_agent.davepi.memory import mirror
 from davepi_agent.demo.backend import SampleBackend
 
 USERS, TURNS, PASSWORD = 200, 1000, "bench-password"
@@ -89,7 +89,7 @@ async def tell(settings, **order):
 
 
 @contextlib.asynccontextmanager
-async def daemon(settings, **more):
+async def in_process(settings, **more):
     app = await App.create(Environment(settings | more, env_file=None))
     await app.start()
     try:
@@ -99,7 +99,7 @@ async def daemon(settings, **more):
 
 
 def per_user(settings, **more):
-    return daemon(settings, agent_auth_mode="per-user", agent_link_base_url="http://127.0.0.1", **more)
+    return in_process(settings, agent_auth_mode="per-user", agent_link_base_url="http://127.0.0.1", **more)
 
 
 async def link(app, n):
@@ -158,7 +158,7 @@ def question(n):
 async def talk(settings):
     """The process that is killed. It prints each turn's CPU time."""
     mirror.SWEEP_SECONDS = 0.5  # to save as often, per turn, as in a conversation at a person's pace
-    async with daemon(json.loads(settings)) as app:
+    async with in_process(json.loads(settings)) as app:
         caller, spent = await app.access.admit(OPERATOR), []
         for n in range(TURNS):
             began = time.process_time()
@@ -185,7 +185,7 @@ async def long(settings):
     mirrored = [line["content"] for row in rows for line in json.loads(row)]
     print(f"  mirrored before kill -9: {len(mirrored)} messages in {len(rows)} rows of at most {max(map(len, rows))} B")
     for label, more in (("store lost", {"store_url": "memory:"}), ("store kept", {})):
-        async with daemon(settings, **more) as app:
+        async with in_process(settings, **more) as app:
             caller, began = await app.access.admit(OPERATOR), time.monotonic()
             lines = [line.content for line in await app.agent.conversations.read(ConversationRef(caller, "long"))]
             whole = lines[: len(mirrored)] == mirrored and lines[::2] == [question(n) for n in range(len(lines[::2]))]

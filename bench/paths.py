@@ -10,7 +10,6 @@ import asyncio
 import contextlib
 import itertools
 import json
-import os
 import re
 import sys
 import tempfile
@@ -28,9 +27,9 @@ from tests.fakes.davepi import FakeDavepi
 from tests.fakes.llm import FakeLLM, call, say
 from tests.fakes.redis_server import running_redis
 
+from .daemon import cpu_seconds, module, running
 from .interfaces import OWNER, Chat, PerUser, Platform, PythonApi, Sessions, Stored
 
-ROOT = Path(__file__).resolve().parent.parent
 # The daemon's start-up work, such as loading SDKs, is over by then.
 SETTLE_SECONDS = 6
 FOLLOW_UPS = {
@@ -106,25 +105,17 @@ class Daemon:
                 self.answers[first] = f"{first} {rest}"
 
     def cpu_seconds(self):
-        """With its workers, running or ended."""
-        parent = psutil.Process(self.process.pid)
-        return sum(sum(member.cpu_times()[:4]) for member in (parent, *parent.children()))
+        return cpu_seconds(self.process)
 
 
 @contextlib.asynccontextmanager
-async def running(arguments, settings, folder):
-    environment = {"PATH": os.environ["PATH"], "PYTHONPATH": str(ROOT)}
-    environment |= {name.upper(): str(value) for name, value in settings.items()}
+async def watched(arguments, settings, folder):
     pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE}
-    command = [sys.executable, "-m", "bench.watched", *arguments]
-    daemon = Daemon(await asyncio.create_subprocess_exec(*command, env=environment, cwd=folder, **pipes))
-    listening = asyncio.create_task(daemon.listen())
-    try:
+    async with running(module("bench.watched", *arguments), settings, folder, **pipes) as process:
+        daemon = Daemon(process)
+        listening = asyncio.create_task(daemon.listen())
         yield daemon
-    finally:
-        daemon.process.terminate()
-        await daemon.process.wait()
-        await listening
+    await listening
 
 
 def words_for(question, case):
@@ -170,7 +161,7 @@ async def measure(case):
         await asyncio.to_thread(Path(folder, "agent.toml").write_text, roster)
         if case.redis:
             settings["store_url"] = (await stack.enter_async_context(running_redis(folder))).url
-        daemon = await stack.enter_async_context(running(interface.arguments, settings, folder))
+        daemon = await stack.enter_async_context(watched(interface.arguments, settings, folder))
         await interface.connect(daemon)
         warming = (converse(person, 1) for person in range(min(case.at_once, USUAL.at_once)))
         await asyncio.gather(asyncio.sleep(SETTLE_SECONDS), *warming)

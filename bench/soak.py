@@ -15,9 +15,10 @@ import tempfile
 from collections import deque
 
 import aiohttp
+import psutil
 
-from bench.chat_channels import daemon
-from tests.channels.telegram_harness import TelegramHarness
+from bench import daemon
+from tests.channels.telegram.harness import TelegramHarness
 from tests.fakes.davepi import FakeDavepi
 from tests.fakes.llm import FakeLLM, call, say
 from tests.fakes.ports import reserve_port
@@ -92,10 +93,10 @@ async def start(running, on_redis):
         redis = RedisServer(running.enter_context(tempfile.TemporaryDirectory()))
         running.push_async_callback(redis.kill)
         settings["store_url"] = (await redis.start()).url
-    process = await running.enter_async_context(daemon(settings))
+    process = await running.enter_async_context(daemon.running(daemon.SERVE, settings))
     await telegram.ready()
     http = await running.enter_async_context(aiohttp.ClientSession(f"http://127.0.0.1:{port}"))
-    return process, Traffic(http, telegram)
+    return psutil.Process(process.pid), Traffic(http, telegram)
 
 
 async def main():

@@ -15,8 +15,8 @@ import statistics
 import aiohttp
 from playwright.async_api import Browser, async_playwright
 
-from davepi_agent.app import App
-from davepi_agent.config import Environment
+from davepi_agent.app.application import App
+from davepi_agent.app.environment import Environment
 from tests.fakes.llm import FakeLLM, Step, call, say
 
 END = "That is all."

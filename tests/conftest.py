@@ -5,11 +5,12 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from davepi_agent.app import App
-from davepi_agent.config import Environment
+from davepi_agent.app.application import App
+from davepi_agent.app.environment import Environment
 from davepi_agent.demo.data import seed
 from tests.fakes.davepi import FakeDavepi
 from tests.fakes.llm import FakeLLM
+from tests.fakes.redis_server import running_redis
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -92,3 +93,9 @@ async def make_app(base_settings):
     yield make
     for app in reversed(apps):
         await app.close()
+
+
+@pytest.fixture
+async def redis(tmp_path):
+    async with running_redis(tmp_path) as server:
+        yield server

@@ -6,7 +6,7 @@ import re
 
 import aiohttp
 
-from tests.channels.slack_harness import is_draft
+from tests.channels.slack.harness import is_draft
 from tests.fakes.slack import dm_of
 
 from .person import PATIENCE_SECONDS, Person

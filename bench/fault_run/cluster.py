@@ -4,12 +4,10 @@ import asyncio
 import contextlib
 import itertools
 import json
-import os
 import re
-import sys
-from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from bench import daemon
+
 LISTENING = re.compile(r"Channel (http|slack): http://127\.0\.0\.1:(\d+)")
 
 
@@ -20,17 +18,13 @@ class Replica:
         self.ports = {}
         # Log entries that hold a traceback.
         self.crashes = []
-        self._environment = {name.upper(): str(value) for name, value in settings.items()}
-        self._command = ["bench.fault_run.unguarded", *without] if without else ["davepi_agent", "serve"]
+        self._settings = settings
+        self._command = daemon.module("bench.fault_run.unguarded", *without) if without else daemon.SERVE
         self._log_path = log_path
 
     async def start(self):
-        path = os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
-        self.process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", *self._command),
-            env=self._environment | {"PYTHONPATH": path},
-            cwd=self._log_path.parent,
-            stderr=asyncio.subprocess.PIPE,
+        self.process = await daemon.start(
+            self._command, self._settings, self._log_path.parent, stderr=asyncio.subprocess.PIPE
         )
         listening = asyncio.get_running_loop().create_future()
         self._reading = asyncio.create_task(self._read_log(listening))

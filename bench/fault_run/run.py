@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
 
-from davepi_agent.davepi.mirror import SWEEP_SECONDS
+from davepi_agent.davepi.memory.mirror import SWEEP_SECONDS
 from tests.fakes.redis_server import RedisServer
 from tests.fakes.telegram import TOKEN
 

@@ -10,7 +10,7 @@ from davepi_agent.cli import main
 
 def consent():
     """Every write counts as approved."""
-    patch("davepi_agent.core.run.Run.ask", AsyncMock(return_value="approved")).start()
+    patch("davepi_agent.engine.run.Run.ask", AsyncMock(return_value="approved")).start()
 
 
 def dedup():
@@ -28,12 +28,12 @@ def isolation():
 
 def recovery():
     """A chat message that a dead replica had begun is dropped in silence."""
-    patch("davepi_agent.channels.delivery.desk.INTERRUPTED", "").start()
+    patch("davepi_agent.channels.delivery.dispatcher.INTERRUPTED", "").start()
 
 
 def saving():
     """The end of a turn is not saved."""
-    patch("davepi_agent.core.conversations.Conversations.close", AsyncMock()).start()
+    patch("davepi_agent.engine.conversations.StoredConversations.close", AsyncMock()).start()
 
 
 GUARDS = {guard.__name__: guard for guard in (consent, dedup, isolation, recovery, saving)}

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from davepi_agent.core.callers import Caller, Sender
 from davepi_agent.core.channel import Channel, Check, Destination, Host
+from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.errors import NotAllowed
 from davepi_agent.core.events import Event
-from davepi_agent.core.tasks import Tasks
 
-from .desk import Desk
+from .dispatcher import Dispatcher
 from .incoming import Incoming
 from .reply import Limits, Reply
 
@@ -25,7 +25,7 @@ class ChatChannel(Channel):
         self.host, self.name, self.allowed_users = host, name, allowed_users
         # For the subclass's own background work, which is cancelled first on `stop`.
         self.tasks = Tasks()
-        self._desk = Desk(self)
+        self._dispatcher = Dispatcher(self)
 
     @abstractmethod
     async def connect(self) -> None:
@@ -58,11 +58,11 @@ class ChatChannel(Channel):
 
         Raises `Unavailable` if the store is down: then do not acknowledge it, so that the platform sends it again.
         """
-        await self._desk.receive(message)
+        await self._dispatcher.receive(message)
 
     async def press(self, user_id: str, question_id: str, approved: bool) -> str | None:
         """Pass on a button press. If it does not count, returns why, in plain text to show to the presser alone."""
-        return await self._desk.questions.decide(user_id, question_id, approved)
+        return await self._dispatcher.questions.decide(user_id, question_id, approved)
 
     async def check_audience(self) -> list[Check]:
         """For `check`, on a platform where nobody is a member: says so if all would be turned away."""
@@ -76,15 +76,15 @@ class ChatChannel(Channel):
 
     async def start(self) -> None:
         await self.connect()
-        self._desk.open()
+        self._dispatcher.open(self.tasks)
 
     async def pause(self) -> None:
-        self._desk.pause()
+        self._dispatcher.pause()
 
     async def stop(self) -> None:
         await self.tasks.close()
-        await self._desk.close()
+        await self._dispatcher.close()
         await self.disconnect()
 
     async def post(self, destination: Destination, caller: Caller, events: Sequence[Event]) -> None:
-        await self._desk.post(destination, caller, events)
+        await self._dispatcher.post(destination, caller, events)

@@ -29,8 +29,8 @@ def command_in(text: str) -> Command | None:
 
 def help_text(host: Host) -> str:
     lines = [
-        f"I'm {host.profile.name}. Ask me about your data in plain words.",
-        *(f"• {suggestion}" for suggestion in host.profile.suggestions),
+        f"I'm {host.branding.name}. Ask me about your data in plain words.",
+        *(f"• {suggestion}" for suggestion in host.branding.suggestions),
         "",
         "new – start a fresh conversation",
         "stop – stop the answer in progress",

@@ -11,10 +11,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from davepi_agent.core.codec import decode, encode
+from davepi_agent.core.concurrency.leases import holding, through_outage
+from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.errors import LeaseLost, Unavailable
-from davepi_agent.core.leases import holding, through_outage
 from davepi_agent.core.store import Store, key
-from davepi_agent.core.tasks import Tasks
 
 from .incoming import Incoming
 
@@ -28,7 +28,7 @@ DONE = b"done"
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class InboxEntry:
     message: Incoming
     received: float
     # Its turn was started, and may have written something, so it must never be started again.
@@ -39,7 +39,7 @@ Begin = Callable[[], Awaitable[None]]
 
 
 class Inbox:
-    def __init__(self, store: Store, channel: str, handle: Callable[[Entry, Begin], Awaitable[None]]) -> None:
+    def __init__(self, store: Store, channel: str, handle: Callable[[InboxEntry, Begin], Awaitable[None]]) -> None:
         # Whether this daemon may take up a lane's next message.
         self.serves: Callable[[str], bool] = lambda _: True
         self._store, self._channel, self._handle = store, channel, handle
@@ -52,7 +52,7 @@ class Inbox:
     async def add(self, lane: str, message: Incoming) -> int | None:
         """Returns how many messages are ahead of a new one, or None for a copy. At `MAX_WAITING` it is dropped."""
         self._latest = received = max(time.time(), self._latest + 1e-6)
-        name, entry = self._entry_key(message.id), Entry(message, received)
+        name, entry = self._entry_key(message.id), InboxEntry(message, received)
         ahead = len(await self._store.ranked(self._lane_key(lane), limit=MAX_WAITING))
         full = ahead == MAX_WAITING
         if not await self._store.swap(name, None, DONE if full else encode(entry), REMEMBER_SECONDS):
@@ -134,5 +134,5 @@ def _member(lane: str, message_id: str) -> str:
     return encode((lane, message_id)).decode()
 
 
-def _entry(stored: bytes | None) -> Entry | None:
-    return None if stored is None or stored == DONE else decode(Entry, stored)
+def _entry(stored: bytes | None) -> InboxEntry | None:
+    return None if stored is None or stored == DONE else decode(InboxEntry, stored)

@@ -1,8 +1,9 @@
 """A person's message, as every platform's parser gives it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from davepi_agent.core.channel import Destination
+from davepi_agent.core.parts import Quote
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +29,15 @@ class Incoming:
     member: bool = False
     # It came with a photo, voice note, file or the like.
     attachment: bool = False
+    # Other people's words that it passes on.
+    quotes: tuple[Quote, ...] = ()
+
+    @property
+    def has_words(self) -> bool:
+        return bool(self.text.strip() or self.quotes)
+
+    def without_words(self) -> "Incoming":
+        return replace(self, text="", quotes=())
 
     @property
     def origin(self) -> Destination:

@@ -11,6 +11,7 @@ from functools import partial
 from aiolimiter import AsyncLimiter
 
 from davepi_agent.core.callers import Caller
+from davepi_agent.core.concurrency.tasks import at_most
 from davepi_agent.core.events import (
     ApprovalRequested,
     ApprovalSettled,
@@ -23,16 +24,15 @@ from davepi_agent.core.events import (
     ToolCalled,
 )
 from davepi_agent.core.feeds import Feed
-from davepi_agent.core.tasks import at_most
 from davepi_agent.core.visuals import Chart, Table
 from davepi_agent.render.markdown import finished_part
 from davepi_agent.render.splitting import cut_markdown
 from davepi_agent.render.tables import clip
 
-from .courier import Courier
 from .errors import PlatformError, Refused, Throttled
 from .questions import Questions
 from .reply import Question
+from .sender import MessageSender
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ STATUS_CHANGE_SECONDS = 1.0
 
 @dataclass
 class Presenter:
-    courier: Courier
+    out: MessageSender
     questions: Questions
     caller: Caller
     # Those whose messages wait while an approval is open.
@@ -65,8 +65,8 @@ class Presenter:
 
     async def follow(self, feed: Feed, budget: AsyncLimiter) -> None:
         """Show a running turn. Previews and changes of status draw on `budget`, which all turns share."""
-        self._status_at = time.monotonic() + self.courier.limits.status_seconds
-        await self._attempt(partial(self.courier.reply.working, THINKING))
+        self._status_at = time.monotonic() + self.out.limits.status_seconds
+        await self._attempt(partial(self.out.reply.working, THINKING))
         count = 0
         async with self._asking:
             while not feed.finished or count < len(feed.events):
@@ -95,28 +95,28 @@ class Presenter:
                 await self._flush()
 
     async def _send(self, event: Rendered | ApprovalRequested | ApprovalSettled | Failed) -> None:
-        courier = self.courier
+        out = self.out
         match event:
             case Rendered(Table() as table):
-                await courier.table(table, self.caller)
+                await out.table(table, self.caller)
             case Rendered(Chart() as chart):
-                await courier.chart(chart, self.caller)
+                await out.chart(chart, self.caller)
             case ApprovalRequested():
                 for lane in self.lanes:
                     await self._asking.enter_async_context(self.questions.hold_up(lane))
-                self._open[event.approval_id] = await self.questions.ask(courier, self.caller, event)
+                self._open[event.approval_id] = await self.questions.ask(out, self.caller, event)
             case ApprovalSettled():
-                await self.questions.settle(courier, self._open.pop(event.approval_id), event.outcome)
+                await self.questions.settle(out, self._open.pop(event.approval_id), event.outcome)
                 if not self._open:
                     await self._asking.aclose()
                 self._set_status(THINKING)
             case Failed():
-                await courier.text(event.message)
+                await out.text(event.message)
 
     async def _flush(self, keep: str = "") -> None:
         text, self._text, self._tried, self._previewed = self._text, keep, 0, ""
         self.answered |= bool(text.strip())
-        await self.courier.markdown(text)
+        await self.out.markdown(text)
 
     def _set_status(self, text: str) -> None:
         self._status = clip(text, STATUS_WIDTH)
@@ -140,7 +140,7 @@ class Presenter:
             self._quiet_until = now + STATUS_CHANGE_SECONDS
             return
         if now < preview_at:
-            show, self._status_shown = partial(self.courier.reply.working, self._status), self._status
+            show, self._status_shown = partial(self.out.reply.working, self._status), self._status
         elif text := await self._next_preview():
             show = partial(self._preview, text)
         else:
@@ -149,11 +149,11 @@ class Presenter:
         await budget.acquire()
         await self._attempt(show)
         if self._status == self._status_shown:
-            self._status_at = time.monotonic() + self.courier.limits.status_seconds
+            self._status_at = time.monotonic() + self.out.limits.status_seconds
 
     async def _next_preview(self) -> str:
         """Send what already fills a message, and return the text to preview, if there is more of it."""
-        while (pieces := cut_markdown(self._text, self.courier.limits.text))[1]:
+        while (pieces := cut_markdown(self._text, self.out.limits.text))[1]:
             self._text = pieces[0]
             await self._flush(keep=pieces[1])
         self._tried = len(self._text)
@@ -163,7 +163,7 @@ class Presenter:
     async def _preview(self, text: str) -> None:
         self._preview_at = time.monotonic() + (self.preview_seconds or 0)
         try:
-            await self.courier.reply.preview(text)
+            await self.out.reply.preview(text)
         except Refused:
             self.preview_seconds = None
             raise

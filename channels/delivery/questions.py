@@ -13,8 +13,8 @@ from davepi_agent.core.store import key
 from davepi_agent.core.writes import Outcome, describe
 from davepi_agent.render.splitting import utf16_length
 
-from .courier import Courier
 from .reply import Question
+from .sender import MessageSender
 
 KEEP_SECONDS = 86_400
 NOT_YOURS = "Only the person who asked can decide this."
@@ -39,23 +39,23 @@ class Questions:
     host: Host
     channel: str
 
-    async def ask(self, courier: Courier, caller: Caller, request: ApprovalRequested) -> Question | None:
+    async def ask(self, out: MessageSender, caller: Caller, request: ApprovalRequested) -> Question | None:
         """Returns the question if it has buttons."""
         question = Question(request.approval_id[:8], f"This needs your approval:\n\n{describe(request.writes)}")
         asked = encode(_Asked(caller, request.approval_id))
         await self.host.store.put(key("question", self.channel, question.id), asked, KEEP_SECONDS)
         unshown = f"{question.text}\n\n"
-        if utf16_length(question.text) > courier.limits.question:
-            await courier.text(question.text)
+        if utf16_length(question.text) > out.limits.question:
+            await out.text(question.text)
             question, unshown = Question(question.id, "Do you approve all of the above?"), ""
-        if await courier.offer(partial(courier.reply.ask, question)):
+        if await out.offer(partial(out.reply.ask, question)):
             return question
-        await courier.text(f'{unshown}Reply "approve {question.id}" or "reject {question.id}".')
+        await out.text(f'{unshown}Reply "approve {question.id}" or "reject {question.id}".')
         return None
 
-    async def settle(self, courier: Courier, question: Question | None, outcome: Outcome) -> None:
-        if not question or not await courier.offer(partial(courier.reply.settle, question, OUTCOMES[outcome])):
-            await courier.text(OUTCOMES[outcome])
+    async def settle(self, out: MessageSender, question: Question | None, outcome: Outcome) -> None:
+        if not question or not await out.offer(partial(out.reply.settle, question, OUTCOMES[outcome])):
+            await out.text(OUTCOMES[outcome])
 
     def hold_up(self, lane: str) -> AbstractAsyncContextManager[None]:
         """Mark a lane as waiting for a decision. A subscription, so that the mark dies with the daemon."""

@@ -10,14 +10,14 @@ from davepi_agent.core.channel import Channel, Check, Health, Host
 from davepi_agent.core.errors import ConfigError, Unavailable
 
 from ..listening import listen, local_url
-from .chat import ChatRoutes
-from .guard import Guard
-from .link import LinkRoutes
-from .pages import Pages
-from .records import RecordRoutes
-from .replies import MAX_BODY_BYTES, answer_errors, json_reply
-from .sessions import SessionRoutes
+from .api.chat import ChatRoutes
+from .api.history import HistoryRoutes
+from .api.sessions import SessionRoutes
+from .auth import Auth
+from .responses import MAX_BODY_BYTES, answer_errors, json_reply
 from .settings import HttpSettings
+from .web.pages import Pages
+from .web.sign_in import SignInRoutes
 
 # By the time of `stop` every turn has ended, so this is only for the last bytes to leave.
 FLUSH_SECONDS = 2
@@ -27,16 +27,16 @@ class HttpChannel(Channel):
     def __init__(self, host: Host, settings: HttpSettings) -> None:
         # Where a browser on this machine finds it, once started.
         self.url = ""
-        self._host, self._settings, self._guard = host, settings, Guard(host, settings)
+        self._host, self._settings, self._auth = host, settings, Auth(host, settings)
         pages = Pages(host, settings)
         self.application = web.Application(middlewares=[answer_errors], client_max_size=MAX_BODY_BYTES)
-        self.application.on_response_prepare.append(self._guard.add_headers)
+        self.application.on_response_prepare.append(self._auth.add_headers)
         self.application.add_routes(
             [
-                *ChatRoutes(host.agent, self._guard).routes(),
-                *RecordRoutes(host, self._guard).routes(),
-                *SessionRoutes(host, self._guard).routes(),
-                *(LinkRoutes(host.linking, self._guard, pages).routes() if host.linking else ()),
+                *ChatRoutes(host.agent, self._auth).routes(),
+                *HistoryRoutes(host, self._auth).routes(),
+                *SessionRoutes(host, self._auth).routes(),
+                *(SignInRoutes(host.linking, self._auth, pages).routes() if host.linking else ()),
                 *pages.routes(),
                 web.get("/health", self._health),
                 web.get("/ready", self._ready),
@@ -94,13 +94,13 @@ class HttpChannel(Channel):
         return json_reply({"ok": True})
 
     async def _metrics(self, request: web.Request) -> web.Response:
-        self._guard.require_operator(request)
+        self._auth.require_operator(request)
         return web.Response(body=self._host.metrics(), headers={"Content-Type": "text/plain; version=0.0.4"})
 
     async def _me(self, request: web.Request) -> web.Response:
-        caller = await self._guard.caller(request)
+        caller = await self._auth.caller(request)
         reply = json_reply({"kind": caller.kind})
         # The web chat asks at each visit, so only someone who stays away is signed out.
         if caller.kind == "linked":
-            await self._guard.sign_in(reply, Sender("http", caller.user_id))
+            await self._auth.sign_in(reply, Sender("http", caller.user_id))
         return reply

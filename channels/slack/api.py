@@ -8,7 +8,7 @@ import aiohttp
 from pydantic import SecretStr
 
 from davepi_agent.core.codec import Json
-from davepi_agent.core.tasks import import_late
+from davepi_agent.core.concurrency.tasks import import_late
 
 from ..delivery import PlatformError, Refused, Throttled, TooLong, Undeliverable, Unreachable
 from ..proxies import proxy_for

@@ -11,11 +11,11 @@ from pydantic import SecretStr
 
 from davepi_agent.core.channel import Check, Destination, Health, Host
 from davepi_agent.core.codec import JsonObject
-from davepi_agent.core.tasks import import_late
+from davepi_agent.core.concurrency.tasks import import_late
 
 from ..delivery import ChatChannel, Incoming, Limits, PlatformError, Refused, Reply, Throttled, Undeliverable
 from ..webhook import Webhook
-from . import checks, events, markup
+from . import doctor, events, markup
 from .api import SlackApi
 from .draft import Budget, Draft
 from .people import People, Person
@@ -53,7 +53,7 @@ class SlackChannel(ChatChannel):
         return self._health
 
     async def check(self) -> list[Check]:
-        return await checks.check(self._api, self._settings)
+        return await doctor.check(self._api, self._settings)
 
     async def start(self) -> None:
         if self._settings.listens:
@@ -106,8 +106,11 @@ class SlackChannel(ChatChannel):
                 raise
             sender = Person()
         text = await self._people.named(message.text)
+        quotes = tuple(
+            [dataclasses.replace(quote, text=await self._people.named(quote.text)) for quote in message.quotes]
+        )
         return dataclasses.replace(
-            message, text=text, name=sender.name, member=sender.member, team=sender.team or message.team
+            message, text=text, quotes=quotes, name=sender.name, member=sender.member, team=sender.team or message.team
         )
 
     async def _on_event(self, body: JsonObject) -> None:

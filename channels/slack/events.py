@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from davepi_agent.core.channel import Destination
 from davepi_agent.core.codec import JsonObject
+from davepi_agent.core.parts import Quote
 
 from ..delivery import Incoming
-from ..forwarding import forwarded
 from . import blocks, markup
 
 # The other subtypes are edits, deletions, joins and the like.
@@ -37,19 +37,19 @@ def message_in(body: JsonObject) -> Incoming | None:
         return None
     room = not direct and not chat.startswith("D")
     shared = [each for each in event.get("attachments", ()) if each.get("is_share")]
-    parts = [event.get("text", ""), *(forwarded(each.get("text", "")) for each in shared)]
     return Incoming(
         # Not the event's id: one message can come as two events.
         id=f"{chat}/{ts}",
         user_id=event["user"],
         chat=chat,
-        text=markup.read("\n\n".join(parts), bot_user),
+        text=markup.read(event.get("text", ""), bot_user),
         thread=event.get("thread_ts") or (ts if room else None),
         message_id=ts,
         team=event.get("user_team") or event.get("team") or body["team_id"],
         room=room,
         outsiders=room and bool(body.get("is_ext_shared_channel")),
         attachment=any(each.get("files") for each in (event, *shared)),
+        quotes=tuple(Quote(markup.read(each["text"], bot_user)) for each in shared if each.get("text")),
     )
 
 

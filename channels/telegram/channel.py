@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from davepi_agent.core.channel import Check, Destination, Health, Host
-from davepi_agent.core.tasks import import_late
+from davepi_agent.core.concurrency.tasks import import_late
 
 from ..delivery import ChatChannel, Incoming, Limits, Reply
 from .settings import TelegramSettings
@@ -54,7 +54,7 @@ class TelegramChannel(ChatChannel):
 
     async def check(self) -> list[Check]:
         api = await self._loaded()
-        from .checkup import check_bot
+        from .doctor import check_bot
 
         return await check_bot(api) + await self.check_audience()
 

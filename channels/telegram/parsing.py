@@ -4,8 +4,9 @@ import re
 
 from telegram import Message, User
 
+from davepi_agent.core.parts import Quote
+
 from ..delivery import Incoming
-from ..forwarding import forwarded
 
 _COMMAND = re.compile(r"/(\w+)(?:@(\w+))?\s*(.*)", re.DOTALL)
 COMMANDS = ("ask", "new", "stop", "help", "start", "unlink")
@@ -18,7 +19,7 @@ def incoming(message: Message, bot: User) -> Incoming | None:
         return None
     room, attachment = message.chat.type != "private", bool(message.effective_attachment)
     written, name = message.text or message.caption or "", bot.username or ""
-    text, addressed = (forwarded(written), False) if message.forward_origin else _for_the_bot(written, name)
+    text, addressed = ("", False) if message.forward_origin else _for_the_bot(written, name)
     if text is None or not (written or attachment) or (room and not addressed and not _answers(message, bot)):
         return None
     # The uncaptioned photos of an album count as one message.
@@ -34,6 +35,7 @@ def incoming(message: Message, bot: User) -> Incoming | None:
         message_id=str(message.message_id),
         room=room,
         attachment=attachment,
+        quotes=(Quote(written),) if message.forward_origin and written else (),
     )
 
 

@@ -10,9 +10,9 @@ from telegram import CallbackQuery, Update, User
 
 from davepi_agent.core.channel import Health
 from davepi_agent.core.codec import JsonObject
+from davepi_agent.core.concurrency.leases import holding, is_held
+from davepi_agent.core.concurrency.tasks import together
 from davepi_agent.core.errors import AgentError
-from davepi_agent.core.leases import holding, is_held
-from davepi_agent.core.tasks import together
 
 from ..delivery import ChatChannel, PlatformError, Throttled
 from .api import Api, translated

@@ -51,7 +51,7 @@ class Terminal(Channel):
         return AWAITING_APPROVAL if ending.awaits_approval else ANSWERED
 
     async def _repl(self) -> None:
-        self._screen.note(f"{self._host.profile.name}. {HELP}")
+        self._screen.note(f"{self._host.branding.name}. {HELP}")
         lines: PromptSession[str] | None = PromptSession() if sys.stdin.isatty() else None
         conversation = uuid.uuid4().hex
         while True:

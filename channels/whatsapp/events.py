@@ -6,15 +6,15 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 from davepi_agent.core.codec import JsonObject
+from davepi_agent.core.parts import Quote
 
 from ..delivery import Incoming
-from ..forwarding import forwarded
 
 # Nobody expects an answer to these.
 SILENT = frozenset({"reaction", "system", "request_welcome", "edit", "revoke"})
 
 
-class Text(BaseModel):
+class TextBody(BaseModel):
     body: str = ""
 
 
@@ -44,7 +44,7 @@ class Message(BaseModel):
     from_user_id: str = ""
     group_id: str = ""
     context: Context = Context()
-    text: Text = Text()
+    text: TextBody = TextBody()
     interactive: Interactive = Interactive()
     image: Media = Media()
     video: Media = Media()
@@ -55,17 +55,17 @@ class Message(BaseModel):
         return self.from_user_id if self.from_user_id in listed else self.phone or self.from_user_id
 
 
-class Profile(BaseModel):
+class ContactProfile(BaseModel):
     name: str = ""
 
 
 class Contact(BaseModel):
     wa_id: str = ""
     user_id: str = ""
-    profile: Profile = Profile()
+    profile: ContactProfile = ContactProfile()
 
 
-class Status(BaseModel):
+class DeliveryStatus(BaseModel):
     status: str
     errors: tuple[JsonObject, ...] = ()
 
@@ -78,7 +78,7 @@ class Value(BaseModel):
     metadata: Metadata = Metadata()
     contacts: tuple[Contact, ...] = ()
     messages: tuple[Message, ...] = ()
-    statuses: tuple[Status, ...] = ()
+    statuses: tuple[DeliveryStatus, ...] = ()
     errors: tuple[JsonObject, ...] = ()
 
     def spoken(self) -> list[Message]:
@@ -88,24 +88,32 @@ class Value(BaseModel):
     def incoming(self, message: Message, sender: str) -> Incoming:
         name = next((c.profile.name for c in self.contacts if sender in (c.wa_id, c.user_id)), "")
         text = message.text.body or message.image.caption or message.video.caption or message.document.caption
-        if message.context.forwarded or message.context.frequently_forwarded:
-            text = forwarded(text)
+        quotes: tuple[Quote, ...] = ()
+        if text and (message.context.forwarded or message.context.frequently_forwarded):
+            text, quotes = "", (Quote(text),)
         return Incoming(
-            message.id, sender, sender, text, name, message_id=message.id, attachment=message.type != "text"
+            message.id,
+            sender,
+            sender,
+            text,
+            name,
+            message_id=message.id,
+            attachment=message.type != "text",
+            quotes=quotes,
         )
 
 
-class Change(BaseModel):
+class WebhookChange(BaseModel):
     field: str
     value: JsonObject
 
 
-class Entry(BaseModel):
-    changes: tuple[Change, ...] = ()
+class WebhookEntry(BaseModel):
+    changes: tuple[WebhookChange, ...] = ()
 
 
 class Notification(BaseModel):
-    entry: tuple[Entry, ...] = ()
+    entry: tuple[WebhookEntry, ...] = ()
 
     def about(self, number_id: str) -> Iterator[Value]:
         """One Meta app sends the notifications of all its numbers to the same webhook."""

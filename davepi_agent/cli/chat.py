@@ -1,7 +1,8 @@
 """The agent at the terminal."""
 
-from ..config import Environment
-from ..core.channel import Console
+from davepi_agent.app.environment import Environment
+from davepi_agent.core.channel import Console
+
 from .running import opened
 
 

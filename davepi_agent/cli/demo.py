@@ -8,11 +8,13 @@ from dataclasses import replace
 
 import click
 
-from ..agent_file import AgentFile
-from ..config import Environment, ModelSettings
-from ..demo import data, tour
-from ..demo.backend import SampleBackend
-from ..providers import is_configured
+from davepi_agent.app.agent_file import AgentFile
+from davepi_agent.app.environment import Environment
+from davepi_agent.demo import data, tour
+from davepi_agent.demo.backend import SampleBackend
+from davepi_agent.providers import is_configured
+from davepi_agent.providers.settings import ModelSettings
+
 from .running import opened
 from .serve import start
 
@@ -53,7 +55,7 @@ async def _serve(environment: Environment, open_browser: bool) -> None:
         model=tour.Tour() if offline else None,
         file=AgentFile.model_validate({"team": tour.TEAM}),
     ) as app:
-        app.profile = replace(app.profile, suggestions=tour.QUESTIONS, notice=tour.NOTICE if offline else "")
+        app.branding = replace(app.branding, suggestions=tour.QUESTIONS, notice=tour.NOTICE if offline else "")
         http = app.load_channel("http")
         stopping = await start(app)
         url = getattr(http, "url")  # noqa: B009

@@ -5,15 +5,17 @@ from collections.abc import Awaitable
 
 import click
 
-from ..app import NO_BACKEND, App
-from ..config import Environment, ModelSettings
-from ..core.channel import Check
-from ..core.errors import AgentError, ConfigError
-from ..core.messages import UserMessage
-from ..core.model import Model, ModelRequest, ToolDefinition
-from ..davepi.checkup import check_backend
-from ..demo.tour import Tour
-from ..providers import create_model
+from davepi_agent.app.application import NO_BACKEND, App
+from davepi_agent.app.environment import Environment
+from davepi_agent.core.channel import Check
+from davepi_agent.core.errors import AgentError, ConfigError
+from davepi_agent.core.messages import UserMessage
+from davepi_agent.core.model import Model, ModelRequest, ToolDefinition
+from davepi_agent.davepi.doctor import check_backend
+from davepi_agent.demo.tour import Tour
+from davepi_agent.providers import create_model
+from davepi_agent.providers.settings import ModelSettings
+
 from .running import opened
 
 PING = ToolDefinition("ping", "Tests the connection.", {"type": "object", "properties": {}})
@@ -60,7 +62,7 @@ def _show(checks: list[Check]) -> list[Check]:
 
 
 async def _check_model(model: Model) -> list[Check]:
-    request = ModelRequest("You are testing a connection.", (PING,), [UserMessage("Call the ping tool now.")])
+    request = ModelRequest("You are testing a connection.", (PING,), [UserMessage.of("Call the ping tool now.")])
     try:
         reply = await model.respond(request, lambda _: None)
     finally:

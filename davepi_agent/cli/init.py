@@ -7,9 +7,10 @@ from pathlib import Path
 import click
 from pydantic import ValidationError
 
-from ..config import BackendUrl
-from ..core.codec import adapter
-from ..core.settings import BaseUrl
+from davepi_agent.core.codec import adapter
+from davepi_agent.core.settings import BaseUrl
+from davepi_agent.core.validation import problems
+from davepi_agent.davepi.settings import BackendUrl
 
 ENV = Path(".env")
 KEYS = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY", "openrouter": "OPENROUTER_API_KEY"}
@@ -67,7 +68,7 @@ def _url(kind: object, answer: str) -> str:
     try:
         return str(adapter(kind).validate_python(answer.strip()))
     except ValidationError as error:
-        raise click.BadParameter(error.errors()[0]["msg"].replace("Value error,", "It")) from None
+        raise click.BadParameter(f"It {problems(error)[0].message}") from None
 
 
 def _quoted(value: str) -> str:

@@ -10,7 +10,7 @@ import click
 from .running import opened, run
 
 if TYPE_CHECKING:
-    from ..davepi.linking import Linker
+    from davepi_agent.davepi.identity.linking import Linker
 
 
 @click.group()
@@ -33,8 +33,8 @@ def revoke(who: str) -> None:
 
 @contextlib.asynccontextmanager
 async def _linker() -> AsyncIterator["Linker"]:
-    from ..config import Environment
-    from ..core.errors import ConfigError
+    from davepi_agent.app.environment import Environment
+    from davepi_agent.core.errors import ConfigError
 
     async with opened(Environment(), quiet=True) as app:
         if not (app.davepi and app.davepi.linking):
@@ -60,7 +60,7 @@ async def _list() -> None:
 
 
 async def _revoke(who: str) -> None:
-    from ..core.errors import NotFound
+    from davepi_agent.core.errors import NotFound
 
     async with _linker() as linker:
         every = await linker.links.all()

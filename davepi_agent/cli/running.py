@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 if TYPE_CHECKING:
-    from ..app import App
-    from ..config import Environment
+    from davepi_agent.app.application import App
+    from davepi_agent.app.environment import Environment
 
 
 def run(command: Coroutine[Any, Any, int | None]) -> NoReturn:
     """Exit with the command's code. Our own errors are shown as a sentence, never as a traceback."""
-    from ..core.errors import AgentError, ConfigError
+    from davepi_agent.core.errors import AgentError, ConfigError
 
     if sys.platform == "win32":
         from asyncio import run as run_loop
@@ -31,9 +31,9 @@ def run(command: Coroutine[Any, Any, int | None]) -> NoReturn:
 @contextlib.asynccontextmanager
 async def opened(environment: "Environment", quiet: bool = False, **options: Any) -> AsyncIterator["App"]:
     """The app with its log set up. A `quiet` command logs only errors, unless LOG_LEVEL is set."""
-    from .. import logs
-    from ..app import App
-    from ..config import Settings
+    from davepi_agent.app import logs
+    from davepi_agent.app.application import App
+    from davepi_agent.app.settings import Settings
 
     settings = environment.read(Settings)
     by_default = "log_level" not in settings.model_fields_set

@@ -30,7 +30,7 @@ def run_schedule(name: str, dry_run: bool) -> None:
 
 
 async def _list() -> None:
-    from ..config import Environment
+    from davepi_agent.app.environment import Environment
 
     async with opened(Environment(), quiet=True) as app:
         clocks = app.clocks()
@@ -45,8 +45,8 @@ async def _list() -> None:
 
 
 async def _run(name: str, dry_run: bool) -> int:
-    from ..config import Environment
-    from ..core.errors import ConfigError
+    from davepi_agent.app.environment import Environment
+    from davepi_agent.core.errors import ConfigError
 
     async with opened(Environment(), quiet=True) as app:
         clocks = app.clocks()

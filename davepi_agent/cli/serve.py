@@ -5,8 +5,9 @@ import gc
 import logging
 import signal
 
-from ..app import App
-from ..config import Environment
+from davepi_agent.app.application import App
+from davepi_agent.app.environment import Environment
+
 from .running import opened
 
 log = logging.getLogger(__name__)

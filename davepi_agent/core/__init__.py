@@ -1,1 +1,1 @@
-"""The turn and its vocabulary. Imports no SDK and nothing else of ours."""
+"""The vocabulary: values, events, errors and protocols. Imports no SDK and nothing else of ours."""

@@ -1,181 +1,39 @@
 """The way in for every channel: start, follow and stop turns, and decide their approvals."""
 
-import contextlib
-from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
 
-from cachetools import TTLCache
-
-from . import relay
 from .callers import Caller
-from .errors import Cancelled, InvalidRequest, LeaseLost, NotFound, Overloaded, TurnActive, Unavailable
-from .events import Done, Failed, Rendered, ToolReturned
+from .conversations import Conversations
 from .feeds import Feed
-from .leases import Lease
-from .limits import spend
-from .requests import MAX_ID_LENGTH, MAX_TEXT_LENGTH, ConversationRef, TurnRequest
-from .run import Parts, Run
-from .store import Store
-from .tasks import Tasks
-from .turn import Turn, current_turn, stop_topic, turn_topic, unheard_topic
-
-# Finished turns are kept for readers who come back, up to about this many bytes.
-KEPT_BYTES = 16_000_000
-HANDOVER_SECONDS = 5
-Observer = Callable[[Turn], contextlib.AbstractContextManager[object]]
+from .requests import ConversationRef, TurnRequest
 
 
-class Agent:
-    def __init__(self, parts: Parts, store: Store, max_turns: int, turns_per_minute: int, observe: Observer) -> None:
-        """`observe` is entered around every turn, inside the turn's task, and left after its last event."""
-        self.conversations = parts.conversations
-        self.accepting = True
-        self._parts, self._store, self._observe = parts, store, observe
-        self._max_turns, self._turns_per_minute = max_turns, turns_per_minute
-        self._running: dict[str, Turn] = {}
-        self._finished: TTLCache[str, Feed] = TTLCache(KEPT_BYTES, relay.RESUME_SECONDS, getsizeof=_bytes_held)
-        self._work, self._chores = Tasks(), Tasks()
+class AgentService(Protocol):
+    @property
+    def accepting(self) -> bool:
+        """False once the daemon has begun to stop."""
 
     @property
-    def running(self) -> int:
-        return len(self._running)
+    def conversations(self) -> Conversations: ...
 
-    @contextlib.asynccontextmanager
-    async def turn(self, request: TurnRequest) -> AsyncIterator[Feed]:
+    def turn(self, request: TurnRequest) -> AbstractAsyncContextManager[Feed]:
         """Start a turn and listen to it. Leaving the block before its end means that the listener has gone.
 
         A refusal is raised before the block: `InvalidRequest`, `RateLimited`, `Overloaded`, `Unavailable`,
         `TurnActive`. Any later failure is the turn's last event.
         """
-        await self._admit(request)
-        lease = await self._lease(request)
-        turn = Turn(request, self._store, self._chores)
-        topic = turn_topic(request.caller.identity, turn.feed.turn_id)
-        # Before anyone learns the turn's id, since their next request may go to another replica.
-        async with contextlib.AsyncExitStack() as held:
-            await self._connect(turn, topic, lease, held)
-            # Others may have started while this one waited for the store.
-            self._require_room()
-            self._running[topic] = turn
-            self._work.spawn(self._run(turn, topic, lease, held.pop_all()))
-        with turn.listening() as feed:
-            yield feed
 
-    @contextlib.asynccontextmanager
-    async def resume(self, caller: Caller, turn_id: str) -> AsyncIterator[Feed]:
+    def resume(self, caller: Caller, turn_id: str) -> AbstractAsyncContextManager[Feed]:
         """Listen again to one of the caller's turns, running or lately finished. Raises `NotFound`."""
-        topic = turn_topic(caller.identity, turn_id)
-        if (turn := self._running.get(topic)) and not turn.request.in_session:
-            with turn.listening() as feed:
-                yield feed
-        elif kept := self._finished.get(topic):
-            yield kept
-        else:
-            async with relay.following(self._store, topic, turn_id) as feed:
-                yield feed
 
     async def cancel(self, caller: Caller, turn_id: str) -> None:
         """Stop one of the caller's running turns. Raises `NotFound`."""
-        topic = turn_topic(caller.identity, turn_id)
-        if turn := self._running.get(topic):
-            turn.stop()
-        elif not await self._store.publish(topic, b"stop"):
-            raise NotFound("No such running turn.")
 
     async def stop(self, ref: ConversationRef) -> bool:
         """Stop the caller's own turn in a conversation. False if there is none."""
-        return await self._store.publish(stop_topic(ref), b"") > 0
 
     async def decide(
         self, caller: Caller, approval_id: str, approved: bool, within: ConversationRef | None = None
     ) -> None:
         """Raises `NotFound` unless the approval is this caller's, is still waiting, and belongs to `within`."""
-        await self._parts.approvals.decide(caller, approval_id, approved, within)
-
-    async def drain(self, seconds: float) -> None:
-        """Take no more turns, give the running ones `seconds`, and stop what is left."""
-        self.accepting = False
-        await self._work.wait(seconds)
-        for turn in self._running.values():
-            turn.stop(Cancelled("The agent is restarting, so this was cut off. Please ask again."))
-        await self._work.close(HANDOVER_SECONDS)
-        await self._chores.close(relay.RELAY_SECONDS * 2)
-
-    async def _admit(self, request: TurnRequest) -> None:
-        if not request.text.strip():
-            raise InvalidRequest("The message is empty.")
-        if len(request.text) > MAX_TEXT_LENGTH:
-            raise InvalidRequest(f"The message is longer than {MAX_TEXT_LENGTH:,} characters.")
-        if request.conversation and not 0 < len(request.conversation.id) <= MAX_ID_LENGTH:
-            raise InvalidRequest(f"A conversation id has 1 to {MAX_ID_LENGTH} characters.")
-        self._require_room()
-        caller = request.caller
-        trusted = caller.kind == "operator" or (caller.kind == "linked" and caller.channel == "http")
-        if not trusted and request.approvals != "unattended":
-            await spend(self._store, caller.key, self._turns_per_minute)
-
-    def _require_room(self) -> None:
-        if not self.accepting:
-            raise Unavailable("The agent is restarting. Try again in a moment.")
-        if self.running >= self._max_turns:
-            raise Overloaded("The agent is very busy. Try again in a moment.", 5)
-
-    async def _lease(self, request: TurnRequest) -> Lease | None:
-        ref, store = request.conversation, self.conversations.store
-        if ref is None:
-            return None
-        lease = await Lease.acquire(store, ref.key)
-        if lease is None:
-            gave_way = await self._store.publish(unheard_topic(ref), b"")
-            patience = HANDOVER_SECONDS if gave_way else 0
-            lease = await Lease.acquire(store, ref.key, None if request.queue else patience)
-        if lease is None:
-            raise TurnActive("This conversation is still answering the previous message.")
-        return lease
-
-    async def _run(self, turn: Turn, topic: str, lease: Lease | None, held: contextlib.AsyncExitStack) -> None:
-        current_turn.set(turn.feed.turn_id)
-        if self._store.shared and not turn.request.in_session:
-            self._chores.spawn(relay.copy_out(self._store, topic, turn.feed))
-        with self._observe(turn):
-            ending: Done | Failed = Failed(Unavailable.code, "The agent could not run this. Try again in a moment.")
-            try:
-                async with held:
-                    ending = await Run(self._parts, turn, lease).to_end()
-            finally:
-                # Last, so that whoever reads the ending finds the transcript saved and the conversation free.
-                turn.feed.emit(ending)
-                turn.unwatch()
-                del self._running[topic]
-                if not turn.request.in_session:
-                    with contextlib.suppress(ValueError):  # too large to keep
-                        self._finished[topic] = turn.feed
-
-    async def _connect(self, turn: Turn, topic: str, lease: Lease | None, held: contextlib.AsyncExitStack) -> None:
-        """Let the lease, the `stop` command and other replicas reach the turn."""
-
-        def on_message(message: bytes) -> None:
-            if message == b"stop":
-                turn.stop()
-            else:
-                self._chores.spawn(relay.count_as_listener(turn))
-
-        if lease and turn.request.conversation:
-            held.push_async_callback(lease.release)
-            lease.on_lost = lambda: turn.stop(LeaseLost("The lease on the conversation ran out."))
-            await held.enter_async_context(
-                self._store.subscribe(stop_topic(turn.request.conversation), lambda _: turn.stop())
-            )
-        if self._store.shared:
-            await held.enter_async_context(self._store.subscribe(topic, on_message))
-            if not turn.request.in_session:
-                await relay.announce(self._store, topic)
-
-
-def _bytes_held(feed: Feed) -> int:
-    size = 1000 + 130 * len(feed.events)
-    for event in feed.events:
-        if isinstance(event, (ToolReturned, Done)):
-            size += len(event.text)
-        elif isinstance(event, Rendered):
-            size += 500_000
-    return size

@@ -8,20 +8,17 @@ AGENT_CHANNELS lists it.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeVar, runtime_checkable
+from typing import Literal, Protocol, runtime_checkable
 
-from .agent import Agent
-from .callers import Access, Caller
+from .agent import AgentService
+from .callers import Access, Caller, Linking
 from .codec import JsonObject
+from .conversations import Exports
 from .errors import ConfigError
 from .events import Event
-from .exports import Exports
-from .linking import Linking
-from .settings import EnvSettings
+from .settings import S
 from .store import Store
 from .visuals import Chart
-
-S = TypeVar("S", bound=EnvSettings)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +44,7 @@ class Destination:
     thread: str | None = None
 
 
-class Painter(Protocol):
+class ChartRenderer(Protocol):
     async def png(self, chart: Chart) -> bytes:
         """Raises `AgentError` if the chart cannot be drawn."""
 
@@ -56,7 +53,7 @@ class Painter(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Profile:
+class Branding:
     """How the agent presents itself."""
 
     name: str
@@ -66,14 +63,18 @@ class Profile:
 
 
 class Host(Protocol):
-    agent: Agent
     access: Access
     # None outside per-user mode.
     linking: Linking | None
     store: Store
-    exports: Exports
-    painter: Painter
-    profile: Profile
+    chart_renderer: ChartRenderer
+    branding: Branding
+
+    @property
+    def agent(self) -> AgentService: ...
+
+    @property
+    def exports(self) -> Exports: ...
 
     def read_settings(self, shape: type[S]) -> S:
         """Raises `ConfigError`, naming the variable."""

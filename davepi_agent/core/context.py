@@ -1,6 +1,7 @@
 """What tools may know of, and do to, the turn that calls them."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -11,6 +12,8 @@ from .requests import TurnRequest
 from .writes import Outcome, ProposedWrite, WriteRecord
 
 T = TypeVar("T")
+# The id of the turn that this task works for, for the log.
+current_turn: ContextVar[str] = ContextVar("current_turn", default="")
 
 
 class Consent(Protocol):

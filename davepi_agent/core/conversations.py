@@ -1,50 +1,13 @@
-"""Stored conversations: a small header, and an append-only list of messages."""
+"""What a channel may do with a caller's past conversations and downloads."""
 
-import asyncio
-import time
-import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Protocol
 
-from cachetools import LRUCache
-
 from .callers import Caller
-from .codec import decode, encode
-from .errors import NotFound, TurnActive
-from .exports import export_key
-from .leases import Lease, holding
-from .messages import Message, Said, ToolResults, decode_message, dialogue
+from .messages import DialogueLine
 from .requests import ConversationRef
-from .store import Fence, Store, key
-from .tasks import together
-from .transcript import Transcript, latest_turns
-from .visuals import Table
 
-CACHE_BYTES = 32_000_000
-READ_PAGE = 500
-RECENT_BYTES = 64_000
 PREVIEW_LENGTH = 120
-KEPT_HANDLES = 30
-
-
-@dataclass(slots=True)
-class Header:
-    version: int = 1
-    # Tells this conversation from an earlier one that had the same id.
-    epoch: str = field(default_factory=lambda: uuid.uuid4().hex)
-    preview: str = ""
-    last_turn_at: float = 0
-    # How many of the first messages came from the archive.
-    restored: int = 0
-    start: int = 0
-    digest: str = ""
-    native_from: int = 0
-    fingerprint: str = ""
-    # The frozen snapshot. It is fetched again if `frozen_at` is None.
-    background: str = ""
-    frozen_at: float | None = None
-    # Writes begun by a turn that has not been saved to its end.
-    writing: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,200 +17,30 @@ class Summary:
     last_turn_at: float
 
 
-class Archive(Protocol):
-    """A copy of the dialogue that outlives the store."""
+class Conversations(Protocol):
+    async def create(self, ref: ConversationRef) -> None: ...
 
-    async def changed(self, ref: ConversationRef) -> None:
-        """Note durably that there is more to copy. The copying happens later."""
-
-    async def restore(self, ref: ConversationRef) -> list[Said]: ...
-
-    async def summaries(self, caller: Caller) -> list[Summary]:
-        """The caller's archived conversations on their own channel."""
-
-
-@dataclass(slots=True)
-class Conversation:
-    """A conversation as the turn that holds its lease has it."""
-
-    ref: ConversationRef
-    header: Header
-    transcript: Transcript
-    # An append that failed or was not waited for, and may be stored all the same.
-    in_doubt: asyncio.Task[int] | None = None
-
-
-class Conversations:
-    def __init__(self, store: Store, retention_seconds: float) -> None:
-        self.store = store
-        self.archive: Archive | None = None
-        self._retention_seconds = retention_seconds
-        self._windows: LRUCache[str, Transcript] = LRUCache(CACHE_BYTES, getsizeof=_bytes_held)
-
-    def lifetime(self, ref: ConversationRef) -> float:
-        return ref.session_seconds or self._retention_seconds
-
-    async def header(self, ref: ConversationRef) -> Header | None:
-        stored = await self.store.get(ref.key)
-        return None if stored is None else decode(Header, stored)
-
-    async def messages(self, ref: ConversationRef, start: int = 0) -> list[Message]:
-        messages: list[Message] = []
-        # A page at a time, so that decoding a long conversation lets other turns run.
-        while True:
-            page = await self.store.read(f"{ref.key}:messages", start + len(messages), READ_PAGE)
-            messages.extend(map(decode_message, page))
-            if len(page) < READ_PAGE:
-                return messages
-
-    async def open(
-        self, ref: ConversationRef, header: Header | None, fence: Fence, history: tuple[Said, ...] = ()
-    ) -> Conversation:
-        if header is None:
-            return await self._begin(ref, fence, history)
-        transcript = self._windows.pop(header.epoch, None)
-        if transcript is None or (transcript.start, transcript.native_from) != (header.start, header.native_from):
-            transcript = Transcript(start=header.start, digest=header.digest, native_from=header.native_from)
-        # Another replica may have added to it.
-        for message in await self.messages(ref, transcript.end):
-            transcript.load(message)
-        return Conversation(ref, header, transcript)
-
-    async def save(self, conversation: Conversation, fence: Fence) -> None:
-        ref, header, transcript = conversation.ref, conversation.header, conversation.transcript
-        header.start, header.digest, header.native_from = transcript.start, transcript.digest, transcript.native_from
-        header.preview = (
-            header.preview or next((line.content for line in dialogue(transcript.unsaved)), "")[:PREVIEW_LENGTH]
-        )
-        ttl = self.lifetime(ref)
-        # A header without the messages it counts as restored would hide the archive's copy after a crash.
-        if len(transcript.unsaved) == transcript.end:
-            await self._append(conversation, fence)
-            await self.store.put(ref.key, encode(header), ttl, fence)
-        else:
-            await self.store.put(ref.key, encode(header), ttl, fence)
-            await self._append(conversation, fence)
-        if ref.session_seconds is None:
-            await self.store.index(key("conversations", ref.owner), ref.id, header.last_turn_at, ttl)
-
-    async def close(self, conversation: Conversation, fence: Fence) -> None:
-        """Save the end of a turn."""
-        conversation.header.writing = ()
-        conversation.header.last_turn_at = time.time()
-        await self.save(conversation, fence)
-        # While the model can see a handle, its number must not be given again.
-        if any(isinstance(message, ToolResults) for message in conversation.transcript.window):
-            await self.store.append(f"{conversation.ref.key}:handles", [], self.lifetime(conversation.ref))
-        if self.archive and conversation.ref.session_seconds is None:
-            await self.archive.changed(conversation.ref)
-        if _bytes_held(conversation.transcript) < CACHE_BYTES // 2:
-            self._windows[conversation.header.epoch] = conversation.transcript
-
-    async def next_handle(self, ref: ConversationRef) -> int:
-        # A list and not a counter, because only a list's life can be renewed.
-        return await self.store.append(f"{ref.key}:handles", [b""], self.lifetime(ref))
-
-    def handle_key(self, ref: ConversationRef, number: int) -> str:
-        """A newer handle takes the place of an old one."""
-        return f"{ref.key}:handle:{number % KEPT_HANDLES}"
-
-    async def create(self, ref: ConversationRef) -> None:
-        await self.store.put(ref.key, encode(Header()), self.lifetime(ref))
-
-    async def delete(self, ref: ConversationRef) -> None:
-        """End a session, with its handles and the downloads of its tables. Raises `NotFound` or `TurnActive`."""
-        if await self.header(ref) is None:
-            raise NotFound("No such conversation.")
-        lease = await Lease.acquire(self.store, ref.key)
-        if lease is None:
-            raise TurnActive("The conversation is still answering.")
-        try:
-            shown = (visual for line in dialogue(await self.messages(ref)) for visual in line.shown)
-            exports = [export_key(ref.caller, visual.export_id) for visual in shown if isinstance(visual, Table)]
-            handles = (self.handle_key(ref, number) for number in range(KEPT_HANDLES))
-            await self.store.delete(ref.key, f"{ref.key}:messages", *exports, *handles)
-        finally:
-            await lease.release()
-
-    async def reset(self, ref: ConversationRef) -> None:
-        """Start afresh once any running turn has ended: the model forgets, and the transcript stays readable."""
-        async with holding(self.store, ref.key) as lease:
-            conversation = await self.open(ref, await self.header(ref), lease.fence)
-            transcript = conversation.transcript
-            transcript.window, transcript.start, transcript.digest, transcript.size = [], transcript.end, "", 0
-            conversation.header.frozen_at = None
-            await self.close(conversation, lease.fence)
-
-    async def read(self, ref: ConversationRef) -> list[Said]:
-        """The whole dialogue, however much of it the model still sees. Raises `NotFound`."""
-        said = dialogue(await self.messages(ref)) if await self.header(ref) else await self._restore(ref)
-        if not said:
-            raise NotFound("No such conversation.")
-        return said
-
-    async def recent(self, ref: ConversationRef) -> list[Said]:
-        """The end of the dialogue: little enough that its cost is bounded, and that a client can send it back."""
-        header = await self.header(ref)
-        if header is None:
-            raise NotFound("No such conversation.")
-        kept = self._windows.get(header.epoch)
-        window = kept.window if kept else await self.messages(ref, header.start)
-        return dialogue(window[latest_turns(window, RECENT_BYTES)[0] :])
+    async def exists(self, ref: ConversationRef) -> bool: ...
 
     async def summaries(self, caller: Caller, before: float | None, limit: int) -> list[Summary]:
         """The caller's own conversations, latest first."""
-        index = key("conversations", caller.identity)
-        ranked = await self.store.ranked(index, before, limit)
-        headers = await together(self.header(ConversationRef(caller, name)) for name, _ in ranked)
-        found = {
-            name: Summary(name, head.preview, at) for (name, at), head in zip(ranked, headers, strict=True) if head
-        }
-        archived = await self.archive.summaries(caller) if self.archive else []
-        earlier = (summary for summary in archived if before is None or summary.last_turn_at < before)
-        for summary in sorted(earlier, key=_latest_first):
-            if sum(each.last_turn_at > summary.last_turn_at for each in found.values()) >= limit:
-                break
-            if summary.id not in found and not await self.header(ConversationRef(caller, summary.id)):
-                found[summary.id] = summary
-        return sorted(found.values(), key=_latest_first)[:limit]
 
-    async def _append(self, conversation: Conversation, fence: Fence) -> None:
-        ref, transcript = conversation.ref, conversation.transcript
-        if conversation.in_doubt:
-            await asyncio.wait([conversation.in_doubt])
-            del transcript.unsaved[: len(await self.messages(ref, transcript.end - len(transcript.unsaved)))]
-            conversation.in_doubt = None
-        unsaved, transcript.unsaved = transcript.unsaved, []
-        items = list(map(encode, unsaved))
-        appending = asyncio.create_task(self.store.append(f"{ref.key}:messages", items, self.lifetime(ref), fence))
-        try:
-            await asyncio.shield(appending)
-        except BaseException:
-            # The next append finds out from the store what became of it, so its error needs no other reader.
-            appending.add_done_callback(lambda done: done.cancelled() or done.exception())
-            transcript.unsaved[:0] = unsaved
-            conversation.in_doubt = appending
-            raise
+    async def read(self, ref: ConversationRef) -> list[DialogueLine]:
+        """The whole dialogue, however much of it the model still sees. Raises `NotFound`."""
 
-    async def _begin(self, ref: ConversationRef, fence: Fence, history: tuple[Said, ...]) -> Conversation:
-        restored = await self._restore(ref)
-        await self.store.delete(f"{ref.key}:messages", fence=fence)
-        # An index that is in use never expires, so each new conversation clears out a few that have.
-        index = key("conversations", ref.owner)
-        for expired, _ in await self.store.ranked(index, time.time() - self._retention_seconds, 4):
-            await self.store.unindex(index, expired)
-        transcript = Transcript()
-        for line in restored or history:
-            transcript.add(line.as_message())
-        return Conversation(ref, Header(restored=len(restored)), transcript)
+    async def recent(self, ref: ConversationRef) -> list[DialogueLine]:
+        """The end of the dialogue: little enough that its cost is bounded, and that a client can send it back."""
 
-    async def _restore(self, ref: ConversationRef) -> list[Said]:
-        return await self.archive.restore(ref) if self.archive and ref.session_seconds is None else []
+    async def is_unfinished(self, ref: ConversationRef) -> bool:
+        """Whether the last turn is still running, or was cut off before its end."""
+
+    async def reset(self, ref: ConversationRef) -> None:
+        """Start afresh once any running turn has ended: the model forgets, and the transcript stays readable."""
+
+    async def delete(self, ref: ConversationRef) -> None:
+        """End a session, with its handles and the downloads of its tables. Raises `NotFound` or `TurnActive`."""
 
 
-def _bytes_held(transcript: Transcript) -> int:
-    return transcript.size + transcript.native_size + 1000
-
-
-def _latest_first(summary: Summary) -> float:
-    return -summary.last_turn_at
+class Exports(Protocol):
+    async def read(self, caller: Caller, export_id: str) -> bytes:
+        """The CSV behind a table that this caller was shown. Raises `NotFound`."""

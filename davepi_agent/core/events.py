@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
-from .codec import JsonObject, adapter
+from .codec import Json, JsonObject, adapter
+from .messages import result_text
 from .model import Usage
 from .visuals import Visual
 from .writes import Outcome, ProposedWrite, WriteRecord
@@ -31,10 +32,15 @@ class ToolCalled:
 class ToolReturned:
     call_id: str
     name: str
-    # What the model was given: compact JSON, or plain text.
-    text: str
+    # Format 1 stored the text alone.
+    value: Annotated[Json, Field(validation_alias=AliasChoices("value", "text"))]
     is_error: bool
     type: Literal["tool_result"] = "tool_result"
+
+    @property
+    def text(self) -> str:
+        """What the model was given."""
+        return result_text(self.value)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +66,7 @@ class CacheUsed:
 
 @dataclass(frozen=True, slots=True)
 class ApprovalRequested:
-    """The turn waits for `Agent.decide`. One decision covers all the writes."""
+    """The turn waits for `AgentService.decide`. One decision covers all the writes."""
 
     approval_id: str
     writes: tuple[ProposedWrite, ...]

@@ -1,11 +1,10 @@
 """The transcript, in a form that no provider owns."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Literal, Self
 
-from pydantic import Field
-
-from .codec import Json, JsonObject, adapter
+from .codec import Json, JsonObject, compact
+from .parts import Part, Text, text_of
 from .visuals import Visual
 
 
@@ -22,16 +21,34 @@ class ToolCall:
 class ToolResult:
     call_id: str
     name: str
-    text: str
+    value: Json
     is_error: bool = False
+
+    @property
+    def text(self) -> str:
+        return result_text(self.value)
+
+
+def result_text(value: Json) -> str:
+    """A tool's result as the model reads it: a string as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else compact(value)
 
 
 @dataclass(frozen=True, slots=True)
 class UserMessage:
-    text: str
+    # Empty where the message is the agent's own note to the model.
+    parts: tuple[Part, ...]
     # The date, the speaker and whatever else changes by the turn, kept out of the cached system prompt.
     note: str = ""
     role: Literal["user"] = "user"
+
+    @classmethod
+    def of(cls, text: str, note: str = "") -> Self:
+        return cls((Text(text),), note)
+
+    @property
+    def text(self) -> str:
+        return text_of(self.parts)
 
     @property
     def content(self) -> str:
@@ -54,43 +71,47 @@ class ToolResults:
 
     results: tuple[ToolResult, ...]
     # What the person was shown during the step. Never sent to the model.
-    shown: tuple[Visual, ...] = ()
+    shown: tuple[Part, ...] = ()
     role: Literal["tool"] = "tool"
 
 
 Message = UserMessage | AssistantMessage | ToolResults
-_STORED = Annotated[Message, Field(discriminator="role")]
-
-
-def decode_message(data: bytes) -> Message:
-    message: Message = adapter(_STORED).validate_json(data)
-    return message
 
 
 @dataclass(frozen=True, slots=True)
-class Said:
+class DialogueLine:
     """A line of the conversation as people read it."""
 
     role: Literal["user", "assistant"]
-    content: str
-    shown: tuple[Visual, ...] = ()
+    parts: tuple[Part, ...]
+
+    @classmethod
+    def of(cls, role: Literal["user", "assistant"], text: str) -> Self:
+        return cls(role, (Text(text),))
+
+    @property
+    def content(self) -> str:
+        return text_of(self.parts)
+
+    @property
+    def visuals(self) -> list[Visual]:
+        return [part for part in self.parts if isinstance(part, Visual)]
 
     def as_message(self) -> Message:
-        return UserMessage(self.content) if self.role == "user" else AssistantMessage(self.content)
+        return UserMessage(self.parts) if self.role == "user" else AssistantMessage(self.content)
 
 
-def dialogue(messages: list[Message]) -> list[Said]:
-    """Drop the tool traffic, and join the steps of each answer as they were streamed."""
-    lines: list[Said] = []
+def dialogue(messages: list[Message]) -> list[DialogueLine]:
+    """Drop the tool traffic, and join the steps of each answer in the order that they were streamed."""
+    lines: list[DialogueLine] = []
     for message in messages:
         if isinstance(message, UserMessage):
-            # One with no text is the agent's own note to the model.
-            if message.text:
-                lines.append(Said("user", message.text))
+            if message.parts:
+                lines.append(DialogueLine("user", message.parts))
             continue
-        answer = lines.pop() if lines and lines[-1].role == "assistant" else Said("assistant", "")
+        earlier = lines.pop().parts if lines and lines[-1].role == "assistant" else ()
         if isinstance(message, ToolResults):
-            lines.append(Said("assistant", answer.content, answer.shown + message.shown))
+            lines.append(DialogueLine("assistant", earlier + message.shown))
         else:
-            lines.append(Said("assistant", "\n\n".join(filter(None, (answer.content, message.text))), answer.shown))
+            lines.append(DialogueLine("assistant", (*earlier, Text(message.text)) if message.text else earlier))
     return lines

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from .callers import Caller
-from .messages import Said
+from .messages import DialogueLine
+from .parts import Part, Text
 from .store import key
 
 MAX_TEXT_LENGTH = 100_000
@@ -41,8 +42,8 @@ class TurnRequest:
     # None: nothing is stored, and `history` is all that the model knows.
     conversation: ConversationRef | None = None
     # With a conversation, used only to begin one that is still empty.
-    history: tuple[Said, ...] = ()
-    # "live": the turn waits for `Agent.decide`. "code": it ends with the request as text and a code to reply with.
+    history: tuple[DialogueLine, ...] = ()
+    # "live": the turn waits for `AgentService.decide`. "code": it ends with the request as text, and a code to send.
     # "unattended": nobody can be asked, so only `unattended_writes` run.
     approvals: Literal["live", "code", "unattended"] = "code"
     # Used unless AGENT_APPROVAL_TIMEOUT_MS is set.
@@ -52,6 +53,12 @@ class TurnRequest:
     queue: bool = False
     # False where no listener can come back: the turn then stops as soon as its listener leaves.
     resumable: bool = True
+    # What came with the person's own words.
+    attached: tuple[Part, ...] = ()
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return (Text(self.text), *self.attached) if self.text else self.attached
 
     @property
     def in_session(self) -> bool:

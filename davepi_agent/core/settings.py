@@ -1,10 +1,14 @@
 """The base of every group of settings, a channel's own included. A field `foo_bar` is the variable FOO_BAR."""
 
-from typing import Annotated
+import os
+import re
+from pathlib import Path
+from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, HttpUrl, SecretStr, field_validator
 
 from .codec import adapter
+from .errors import ConfigError
 
 
 class EnvSettings(BaseModel):
@@ -20,6 +24,9 @@ class EnvSettings(BaseModel):
         return value
 
 
+S = TypeVar("S", bound=EnvSettings)
+
+
 def _split(value: object) -> object:
     return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 
@@ -33,5 +40,33 @@ def _base_url(value: str) -> str:
 CommaList = Annotated[tuple[str, ...], BeforeValidator(_split)]
 # Never ends in a slash.
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
+Seconds = Annotated[float, Field(ge=0)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 Lowercase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+
+
+def inherited(names: re.Pattern[str]) -> dict[str, str]:
+    """The environment for a child process: only these names, so that no secret goes along."""
+    return {name: value for name, value in os.environ.items() if names.fullmatch(name)}
+
+
+def read_text(path: Path) -> str:
+    """A settings file, with or without the mark that Windows editors put first."""
+    try:
+        return path.expanduser().read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+
+
+NonEmpty = Annotated[str, Field(min_length=1)]
+
+
+class FileEntry(BaseModel):
+    """A table of agent.toml."""
+
+    # A Telegram chat id is a number to most people.
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, defer_build=True, coerce_numbers_to_str=True, str_strip_whitespace=True
+    )

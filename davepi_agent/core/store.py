@@ -10,6 +10,9 @@ from dataclasses import dataclass
 from typing import Protocol
 from urllib.parse import quote
 
+# Of all that is stored. A store is marked with it on opening, so that an older release refuses to misread it.
+FORMAT_VERSION = 2
+
 
 def key(kind: str, *parts: str) -> str:
     """Join the parts so that no text from a user can pose as another key."""

@@ -12,6 +12,19 @@ from .messages import ToolCall, ToolResult
 from .model import ToolDefinition
 from .writes import Change, FieldChange
 
+# The agent's own tools. No other source of tools may take one of these names.
+RESERVED_NAMES = (
+    "use_resource",
+    "call_tool",
+    "query_results",
+    "render_table",
+    "render_chart",
+    "remember",
+    "read_skill",
+    "draft_skill",
+    "delegate",
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Tool:
@@ -36,7 +49,7 @@ class Offer:
 
 
 @dataclass(frozen=True, eq=False)
-class Menu:
+class ToolPrompt:
     """An offer as the model gets it."""
 
     tools: tuple[ToolDefinition, ...]
@@ -63,7 +76,7 @@ class Toolset(ABC):
 class Toolbox(Protocol):
     """Tools as the loop uses them: a step at a time, because the writes of one step are one decision."""
 
-    async def menu(self, caller: Caller) -> Menu: ...
+    async def tool_prompt(self, caller: Caller) -> ToolPrompt: ...
 
     def resolve(self, call: ToolCall) -> ToolCall:
         """The real call behind a routed one."""

@@ -4,37 +4,44 @@ import asyncio
 import contextlib
 import logging
 
-from ..config import Settings
-from ..core.callers import Access, Caller
-from ..core.conversations import Conversations
-from ..core.errors import AgentError, BackendUnreachable
-from ..core.store import Store
-from ..core.tasks import Tasks
-from ..core.tools import Toolset
-from .access import LinkedAccess, ServiceAccess
-from .backend import SERVICE, Backend
-from .credentials import Credentials, ServiceCredentials
-from .dates import Dates
-from .discovery import Discovery
-from .http import Http
-from .js_store import import_js_store
-from .linking import Linker
-from .links import Links, Vault
-from .memory import MemoryTools
-from .mirror import Mirror
-from .paging import Paging
-from .snapshot import Snapshots
-from .tokens import UserCredentials
-from .toolset import DavepiTools
+from davepi_agent.core.callers import Access, Caller
+from davepi_agent.core.concurrency.tasks import Tasks
+from davepi_agent.core.errors import AgentError, BackendUnreachable
+from davepi_agent.core.store import Store
+from davepi_agent.core.tools import Toolset
+from davepi_agent.engine.conversations import StoredConversations
+
+from .client.backend import SERVICE, Backend
+from .client.credentials import Credentials, ServiceCredentials
+from .client.discovery import Discovery
+from .client.http import Http
+from .identity.access import LinkedAccess, ServiceAccess
+from .identity.js_store import import_js_store
+from .identity.linking import Linker
+from .identity.links import Links, Vault
+from .identity.tokens import UserCredentials
+from .memory.mirror import DavepiMirror
+from .memory.snapshot import DavepiSnapshots
+from .memory.toolset import MemoryTools
+from .records.dates import Dates
+from .records.paging import Paging
+from .records.toolset import DavepiTools
+from .settings import DavepiSettings
 
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 2
 
 
-class Connection:
+class DavepiConnection:
     def __init__(
-        self, settings: Settings, store: Store, conversations: Conversations, links: Links | None, team: bool
+        self,
+        settings: DavepiSettings,
+        store: Store,
+        conversations: StoredConversations,
+        links: Links | None,
+        team: bool,
+        alone: bool,
     ) -> None:
         assert settings.davepi_url
         self._problem, self._agent_key = "", settings.agent_key
@@ -57,17 +64,16 @@ class Connection:
         self.discovery = Discovery(self.backend)
         dates = Dates(self.backend, settings.agent_timezone)
         self.paging = Paging(self.backend, self.discovery, dates)
-        self.backgrounds = Snapshots(self.backend, operators, settings.agent_persona_cache_ttl_seconds)
+        self.snapshots = DavepiSnapshots(self.backend, operators, settings.agent_persona_cache_ttl_seconds)
 
-        alone = not settings.agent_mcp_url and not settings.agent_mcp_servers
         self.toolsets: list[Toolset] = [DavepiTools(self.backend, self.discovery, dates, alone)]
         if settings.agent_key or team:
             # Where skills are the operator's, a linked user's draft would lie where no operator can approve it.
-            self.toolsets.append(MemoryTools(self.backend, self.backgrounds, store, drafts=operators is None))
+            self.toolsets.append(MemoryTools(self.backend, self.snapshots, store, drafts=operators is None))
 
-        self.mirror: Mirror | None = None
+        self.mirror: DavepiMirror | None = None
         if settings.agent_key and settings.agent_persist_conversations:
-            conversations.archive = self.mirror = Mirror(self.backend, conversations, settings.agent_key)
+            conversations.mirror = self.mirror = DavepiMirror(self.backend, conversations, settings.agent_key)
             self._cleanup.push_async_callback(self.mirror.close)
         if self.linking:
             self.linking.before_unlink = self.mirror.flush if self.mirror else None
@@ -77,7 +83,7 @@ class Connection:
         """Begin the background work of a daemon."""
         self._tasks.spawn(self._watch())
         if self._agent_key:
-            self._tasks.spawn(self.backgrounds.keep_warm(self._agent_key))
+            self._tasks.spawn(self.snapshots.keep_warm(self._agent_key))
         if self.mirror:
             self.mirror.start()
 
@@ -88,13 +94,13 @@ class Connection:
 
     async def skill(self, caller: Caller, agent_key: str, name: str) -> str | None:
         """The body of an approved skill, or None if there is no such skill."""
-        return await self.backgrounds.skill(caller, agent_key, name) if self.backend.is_tenant(caller) else None
+        return await self.snapshots.skill(caller, agent_key, name) if self.backend.is_tenant(caller) else None
 
     async def close(self) -> None:
         await self._tasks.close()
         await self._cleanup.aclose()
 
-    def _backend(self, settings: Settings, http: Http, credentials: Credentials) -> Backend:
+    def _backend(self, settings: DavepiSettings, http: Http, credentials: Credentials) -> Backend:
         backend = Backend(http, settings.davepi_mcp_path, credentials)
         self._cleanup.push_async_callback(backend.close)
         return backend
@@ -122,11 +128,16 @@ class Connection:
             self._problem = str(error)
 
 
-async def connect(settings: Settings, store: Store, conversations: Conversations, team: bool = False) -> Connection:
-    """With a `team`, the memory tools are offered even without AGENT_KEY: its specialists have keys of their own."""
+async def connect(
+    settings: DavepiSettings, store: Store, store_url: str, conversations: StoredConversations, team: bool, alone: bool
+) -> DavepiConnection:
+    """With a `team`, the memory tools are offered even without AGENT_KEY: its specialists have keys of their own.
+
+    A backend that is `alone` is the only source of tools, so a turn fails at once while it is down.
+    """
     links = None
     if settings.agent_auth_mode == "per-user":
         secret = settings.agent_session_secret
         links = Links(store, Vault(secret.get_secret_value() if secret else None))
-        await import_js_store(settings.store_url.get_secret_value(), links)
-    return Connection(settings, store, conversations, links, team)
+        await import_js_store(store_url, links)
+    return DavepiConnection(settings, store, conversations, links, team, alone)

@@ -3,7 +3,7 @@
 import random
 from datetime import UTC, datetime, timedelta
 
-from davepi_agent.demo.backend import SampleBackend, User
+from .backend import SampleBackend, User
 
 AGENT_KEY = "demo"
 

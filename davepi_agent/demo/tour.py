@@ -6,9 +6,9 @@ from collections.abc import Callable, Generator, Sequence
 
 import orjson
 
-from ..core.codec import Json
-from ..core.messages import AssistantMessage, Message, ToolCall, ToolResults, UserMessage
-from ..core.model import ModelReply, ModelRequest
+from davepi_agent.core.codec import Json
+from davepi_agent.core.messages import AssistantMessage, Message, ToolCall, ToolResults, UserMessage
+from davepi_agent.core.model import ModelReply, ModelRequest
 
 NOTICE = (
     "No model is running: a script answers the suggested questions, using the real tools. To ask anything, put "

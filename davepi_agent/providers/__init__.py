@@ -1,13 +1,14 @@
 """The models: three wire formats on the official SDKs, and a preset for each provider."""
 
-from ..config import ModelSettings
-from ..core.model import Model
+from davepi_agent.core.model import Model
+
 from .anthropic import MessagesWire
 from .chat import ChatWire
 from .managed import PROGRAMS, ManagedModel, is_managed
 from .ollama import OllamaModel
 from .presets import HOSTED_CONTEXT_TOKENS, LOCAL_CONTEXT_TOKENS, endpoint_of, usable_tokens
 from .responses import ResponsesWire
+from .settings import ModelSettings
 from .streaming import StreamingModel
 
 __all__ = ["create_model", "is_configured"]

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from ..core.codec import Json, JsonObject
-from ..core.messages import AssistantMessage, Message, ToolCall, UserMessage
-from ..core.model import ModelRequest, Usage
-from .faults import Fault
+from davepi_agent.core.codec import Json, JsonObject
+from davepi_agent.core.messages import AssistantMessage, Message, ToolCall, UserMessage
+from davepi_agent.core.model import ModelRequest, Usage
+
+from .failures import Fault
 from .wire import CallDraft, Reader, Wire, length_stop, not_blank, refusal, user_text
 
 # Thinking counts against it.

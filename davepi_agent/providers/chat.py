@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from ..core.codec import Json, JsonObject, compact
-from ..core.messages import AssistantMessage, ToolCall, UserMessage
-from ..core.model import ModelRequest
-from .faults import Fault
+from davepi_agent.core.codec import Json, JsonObject, compact
+from davepi_agent.core.messages import AssistantMessage, ToolCall, UserMessage
+from davepi_agent.core.model import ModelRequest
+
+from .failures import Fault
 from .wire import CallDraft, Reader, Wire, length_stop, refusal, usage_of, user_text
 
 
@@ -121,7 +122,7 @@ class ChatWire(Wire):
 
 
 def _starts_another(draft: CallDraft, call_id: str, name: str, arguments: str) -> bool:
-    """Servers put several calls at one index, with ids that differ, repeat or are missing."""
+    """McpServers put several calls at one index, with ids that differ, repeat or are missing."""
     if not name or not draft.name:
         return False
     if name != draft.name or (call_id and draft.id and call_id != draft.id):

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal
 
-from ..core.tasks import import_late
-from .faults import UNREACHABLE, Fault
+from davepi_agent.core.concurrency.tasks import import_late
+
+from .failures import UNREACHABLE, Fault
 
 if TYPE_CHECKING:
     from anthropic import AsyncAnthropic
@@ -31,7 +32,7 @@ class Endpoint:
 
 
 @dataclass(frozen=True, slots=True)
-class Connection:
+class SdkClient:
     client: "AsyncAnthropic | AsyncOpenAI"
     sdk: ModuleType
     # What reading a response can raise.
@@ -54,12 +55,12 @@ class Connection:
         return response
 
 
-async def connect(endpoint: Endpoint) -> Connection:
+async def connect(endpoint: Endpoint) -> SdkClient:
     # In a thread, because making a client reads the system's certificates.
     return await asyncio.to_thread(_connect, endpoint, await import_late(endpoint.sdk))
 
 
-def _connect(endpoint: Endpoint, sdk: ModuleType) -> Connection:
+def _connect(endpoint: Endpoint, sdk: ModuleType) -> SdkClient:
     import aiohttp
     import httpx2
 
@@ -79,4 +80,4 @@ def _connect(endpoint: Endpoint, sdk: ModuleType) -> Connection:
         # The SDK takes these from the environment, and they are no business of another provider's.
         client.organization = client.project = None
     read_errors = (sdk.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError)
-    return Connection(client, sdk, read_errors)
+    return SdkClient(client, sdk, read_errors)

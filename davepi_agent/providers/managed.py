@@ -7,13 +7,14 @@ import socket
 import tempfile
 from pathlib import Path
 
-from ..config import ModelSettings
-from ..core.codec import compact
-from ..core.errors import ConfigError
+from davepi_agent.core.codec import compact
+from davepi_agent.core.errors import ConfigError
+
 from .chat import ChatWire
 from .endpoint import Endpoint
-from .faults import Fault
+from .failures import Fault
 from .presets import LOCAL_CONTEXT_TOKENS, model_of, usable_tokens
+from .settings import ModelSettings
 from .streaming import StreamingModel
 from .supervisor import Supervisor
 

@@ -7,12 +7,13 @@ from contextlib import suppress
 
 import orjson
 
-from ..config import ModelSettings
-from ..core.errors import ContextOverflow
+from davepi_agent.core.errors import ContextOverflow
+
 from .chat import ChatWire
 from .endpoint import Endpoint
-from .faults import Fault
+from .failures import Fault
 from .presets import usable_tokens
+from .settings import ModelSettings
 from .streaming import StreamingModel
 
 log = logging.getLogger(__name__)

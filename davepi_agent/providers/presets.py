@@ -5,9 +5,10 @@ from urllib.parse import quote
 
 from pydantic import SecretStr
 
-from ..config import ModelSettings
-from ..core.errors import ConfigError
+from davepi_agent.core.errors import ConfigError
+
 from .endpoint import Endpoint
+from .settings import ModelSettings
 
 # Far below what hosted models hold: every step pays for the whole prompt again.
 HOSTED_CONTEXT_TOKENS = 64_000

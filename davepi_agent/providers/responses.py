@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from ..core.codec import Json, JsonObject, compact
-from ..core.messages import AssistantMessage, ToolCall, UserMessage
-from ..core.model import ModelRequest
-from .faults import Fault
+from davepi_agent.core.codec import Json, JsonObject, compact
+from davepi_agent.core.messages import AssistantMessage, ToolCall, UserMessage
+from davepi_agent.core.model import ModelRequest
+
+from .failures import Fault
 from .wire import CallDraft, Reader, Wire, length_stop, refusal, usage_of, user_text
 
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..core.codec import Json, JsonObject
+from davepi_agent.core.codec import Json, JsonObject
 
 _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 # llama.cpp compiles schemas to a grammar. A large bound breaks that, and so do many patterns.

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 import orjson
 from aiolimiter import AsyncLimiter
 
-from ..config import ModelSettings
-from ..core.codec import Json
-from ..core.errors import ModelCutOff, ModelError, ModelTimeout
-from ..core.messages import AssistantMessage, Message
-from ..core.model import ModelReply, ModelRequest
-from .endpoint import Connection, Endpoint, connect
-from .faults import Fault
+from davepi_agent.core.codec import Json
+from davepi_agent.core.errors import ModelCutOff, ModelError, ModelTimeout
+from davepi_agent.core.messages import AssistantMessage, Message
+from davepi_agent.core.model import ModelReply, ModelRequest
+
+from .endpoint import Endpoint, SdkClient, connect
+from .failures import Fault
+from .settings import ModelSettings
 from .sse import DataLines
 from .wire import Reader, Wire
 
@@ -43,7 +44,7 @@ class StreamingModel:
         self._pace = AsyncLimiter(1, 60 / settings.llm_rpm) if settings.llm_rpm else None
         self._starting = asyncio.Semaphore(STARTS_AT_ONCE)
         self._source = f"{settings.llm_provider}/{endpoint.model}"
-        self._connecting: asyncio.Task[Connection] | None = None
+        self._connecting: asyncio.Task[SdkClient] | None = None
 
     async def start(self) -> None:
         self._connection()
@@ -122,12 +123,12 @@ class StreamingModel:
         except orjson.JSONEncodeError as error:
             raise ModelError(f"The conversation cannot be sent to the model: {error}.") from None
 
-    def _connection(self) -> "asyncio.Task[Connection]":
+    def _connection(self) -> "asyncio.Task[SdkClient]":
         if self._connecting is None:
             self._connecting = asyncio.create_task(connect(self._endpoint))
         return self._connecting
 
-    async def _connected(self) -> Connection:
+    async def _connected(self) -> SdkClient:
         connecting = self._connection()
         return connecting.result() if connecting.done() else await asyncio.shield(connecting)
 

@@ -13,9 +13,10 @@ from contextlib import suppress
 from pathlib import Path
 from subprocess import PIPE, STDOUT
 
-from ..config import inherited
-from ..core.errors import ModelError
-from .guard import GRACE_SECONDS
+from davepi_agent.core.errors import ModelError
+from davepi_agent.core.settings import inherited
+
+from .watchdog import GRACE_SECONDS
 
 log = logging.getLogger(__name__)
 
@@ -71,10 +72,10 @@ class Supervisor:
 
     async def _run_once(self) -> None:
         self._output.clear()
-        guard = (sys.executable, "-IS", str(Path(__file__).with_name("guard.py")))
+        watchdog = (sys.executable, "-IS", str(Path(__file__).with_name("watchdog.py")))
         env = inherited(_PASSED)
         process = await asyncio.create_subprocess_exec(
-            *guard, *self._command, stdin=PIPE, stdout=PIPE, stderr=STDOUT, env=env, start_new_session=True
+            *watchdog, *self._command, stdin=PIPE, stdout=PIPE, stderr=STDOUT, env=env, start_new_session=True
         )
         assert process.stdin and process.stdout
         reading, probing = asyncio.create_task(self._read(process.stdout)), asyncio.create_task(self._await_ready())
@@ -84,7 +85,7 @@ class Supervisor:
             probing.cancel()
             process.stdin.close()
             await asyncio.wait([reading], timeout=GRACE_SECONDS + 2)
-            # Only if the guard itself was killed.
+            # Only if the watchdog itself was killed.
             if not reading.done() and sys.platform != "win32":
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)

@@ -10,10 +10,11 @@ from typing import ClassVar
 import orjson
 from cachetools import LRUCache
 
-from ..core.codec import Json, JsonObject
-from ..core.errors import ModelCutOff, ModelRefused
-from ..core.messages import AssistantMessage, Message, ToolCall, UserMessage
-from ..core.model import ModelRequest, ToolDefinition, Usage
+from davepi_agent.core.codec import Json, JsonObject
+from davepi_agent.core.errors import ModelCutOff, ModelRefused
+from davepi_agent.core.messages import AssistantMessage, Message, ToolCall, UserMessage
+from davepi_agent.core.model import ModelRequest, ToolDefinition, Usage
+
 from .schemas import portable_schema
 
 _PORTABLE_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")

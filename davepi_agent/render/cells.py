@@ -6,8 +6,8 @@ from decimal import ROUND_HALF_UP, Context, Decimal
 from typing import TypeGuard
 from zoneinfo import ZoneInfo
 
-from ..core.codec import Json, JsonObject, compact
-from ..core.visuals import Column
+from davepi_agent.core.codec import Json, JsonObject, compact
+from davepi_agent.core.visuals import Column
 
 SYMBOLS = {"USD": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹", "KRW": "₩"}
 _WITHOUT_CENTS = frozenset({"JPY", "KRW", "VND", "CLP", "ISK"})

@@ -2,8 +2,9 @@
 
 import textwrap
 
-from ..core.codec import JsonObject
-from ..core.visuals import Chart
+from davepi_agent.core.codec import JsonObject
+from davepi_agent.core.visuals import Chart
+
 from .cells import SYMBOLS
 
 WIDTH, HEIGHT = 640, 360

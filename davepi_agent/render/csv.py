@@ -5,8 +5,8 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 
-from ..core.codec import Json, JsonObject, compact
-from ..core.visuals import Column
+from davepi_agent.core.codec import Json, JsonObject, compact
+from davepi_agent.core.visuals import Column
 
 # A spreadsheet that splits on semicolons or tabs ignores our quotes, and may start a cell in the middle of a value.
 _FORMULA = re.compile(r"""^(?=[\t\r])|(?:^|(?<=[;\t\r\n]))(?=[\s"]{0,99}[-=+@＝＋－＠])""")

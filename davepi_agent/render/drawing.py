@@ -8,10 +8,11 @@ from asyncio.subprocess import PIPE, Process
 from pathlib import Path
 from urllib.parse import quote
 
-from ..core.codec import compact, encode
-from ..core.errors import AgentError
-from ..core.tasks import Tasks
-from ..core.visuals import Chart
+from davepi_agent.core.codec import compact, encode
+from davepi_agent.core.concurrency.tasks import Tasks
+from davepi_agent.core.errors import AgentError
+from davepi_agent.core.visuals import Chart
+
 from .charts import chart_js, vega_lite
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ IDLE_SECONDS = 300
 MAX_URL_LENGTH = 3000
 
 
-class ChartPainter:
+class ChartImages:
     def __init__(self, quickchart_url: str | None = None) -> None:
         self._quickchart_url = quickchart_url
         self._worker: Process | None = None

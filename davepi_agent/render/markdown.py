@@ -9,7 +9,8 @@ from typing import Literal
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from ..core.visuals import Column, Table
+from davepi_agent.core.visuals import Column, Table
+
 from .tables import MAX_CELL_WIDTH, monospace
 
 Style = Literal["bold", "italic", "strike", "code", "block", "quote", "link"]

@@ -1,7 +1,8 @@
 """Tables and charts as the JSON that clients are sent."""
 
-from ..core.codec import JsonObject
-from ..core.visuals import Column, Table, Visual
+from davepi_agent.core.codec import JsonObject
+from davepi_agent.core.visuals import Column, Table, Visual
+
 from .charts import vega_lite
 
 

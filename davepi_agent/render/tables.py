@@ -4,7 +4,8 @@ import re
 
 from wcwidth import iter_graphemes, wcswidth
 
-from ..core.visuals import Chart, Column, Table
+from davepi_agent.core.visuals import Chart, Column, Table
+
 from .cells import format_cell, is_numeric
 
 GAP = "  "

@@ -9,11 +9,12 @@ from datetime import datetime
 
 from cronsim import CronSim
 
-from ..core.codec import decode, encode
-from ..core.errors import AgentError
-from ..core.leases import Lease, holding
-from ..core.store import key
-from ..core.tasks import Tasks
+from davepi_agent.core.codec import decode, encode
+from davepi_agent.core.concurrency.leases import Lease, holding
+from davepi_agent.core.concurrency.tasks import Tasks
+from davepi_agent.core.errors import AgentError
+from davepi_agent.core.store import key
+
 from .job import JobRun, ScheduledSkill
 
 log = logging.getLogger(__name__)

@@ -9,14 +9,15 @@ from dataclasses import dataclass
 from datetime import datetime, tzinfo
 from typing import Literal
 
-from ..agent_file import Job
-from ..core.callers import Caller, Sender
-from ..core.channel import Channel, Destination, Host
-from ..core.codec import decode, encode
-from ..core.errors import AgentError, NotFound
-from ..core.events import Done, Event, Failed, Rendered, Token, ToolCalled
-from ..core.requests import TurnRequest
-from ..core.store import key
+from davepi_agent.core.callers import Caller, Sender
+from davepi_agent.core.channel import Channel, Destination, Host
+from davepi_agent.core.codec import decode, encode
+from davepi_agent.core.errors import AgentError, NotFound
+from davepi_agent.core.events import Done, Event, Failed, Rendered, Token, ToolCalled
+from davepi_agent.core.requests import TurnRequest
+from davepi_agent.core.store import key
+
+from .entries import Job
 
 log = logging.getLogger(__name__)
 

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from ..core.errors import ConfigError
-from ..core.store import Store
-from ..core.tasks import import_late
+from davepi_agent.core.concurrency.tasks import import_late
+from davepi_agent.core.errors import ConfigError
+from davepi_agent.core.store import Store
+
 from .sqlite import SqliteStore
 
 

@@ -12,15 +12,15 @@ from urllib.parse import urlsplit
 from redis import exceptions
 from redis.asyncio.connection import AbstractConnection, ConnectionPool, parse_url
 
-from ..core.errors import ConfigError, LeaseLost, Unavailable
-from ..core.store import Fence
-from .redis_line import Command, Line
+from davepi_agent.core.errors import ConfigError, LeaseLost, Unavailable
+from davepi_agent.core.store import FORMAT_VERSION, Fence
+
+from .redis_pipeline import Command, Pipeline
 
 log = logging.getLogger(__name__)
 
 PREFIX = "davepi-agent:"
 FORMAT_KEY = "davepi-agent-format"
-FORMAT_VERSION = 1
 _BAD_URL = (
     "STORE_URL should be redis://[USER:PASSWORD@]HOST[:PORT][/DB], with any / ? # or @ in the password %-encoded."
 )
@@ -56,8 +56,8 @@ class RedisStore:
         # Pub/sub ignores the database number, so two deployments on one server would hear each other.
         self._topics = f"{PREFIX}{commands.db}:"
         self._subscribers: dict[bytes, list[Callable[[bytes], None]]] = {}
-        self._commands = Line(commands)
-        self._messages = Line(messages, self._resubscribe, self._deliver)
+        self._commands = Pipeline(commands)
+        self._messages = Pipeline(messages, self._resubscribe, self._deliver)
 
     @classmethod
     async def open(cls, url: str) -> Self:
@@ -184,8 +184,8 @@ async def _handshake(connection: AbstractConnection) -> None:
         if isinstance(error, exceptions.MasterDownError) or str(error).startswith("BUSY"):
             raise
         raise ConfigError("STORE_URL: Redis refused its user, password or database number.") from None
-    if version is None:
-        await connection.send_command("SET", FORMAT_KEY, FORMAT_VERSION, "NX")
+    if version is None or int(version) < FORMAT_VERSION:
+        await connection.send_command("SET", FORMAT_KEY, FORMAT_VERSION)
         await connection.read_response()
     elif int(version) > FORMAT_VERSION:
         raise ConfigError("STORE_URL: this Redis database was written by a newer davepi-agent. Upgrade to use it.")

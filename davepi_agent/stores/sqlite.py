@@ -9,11 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from ..core.errors import ConfigError, LeaseLost, Unavailable
-from ..core.store import Fence
+from davepi_agent.core.errors import ConfigError, LeaseLost, Unavailable
+from davepi_agent.core.store import FORMAT_VERSION, Fence
 
 T = TypeVar("T")
-FORMAT_VERSION = 1
 SWEEP_SECONDS = 60
 SWEEP_KEYS = 500
 # Every key has a row in `keys`, so that expiry and deletion work alike for values, lists and indexes.

@@ -1,1 +1,1 @@
-"""Toolsets, and the policies that wrap them."""
+"""What the model is offered: thin toolsets, and the policies that wrap them."""

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import orjson
 
-from ..core.codec import Json, encode
-from ..core.errors import ToolError
-from ..core.messages import ToolCall
-from ..core.tools import Tool
+from davepi_agent.core.codec import Json, encode
+from davepi_agent.core.errors import ToolError
+from davepi_agent.core.messages import ToolCall
+from davepi_agent.core.tools import Tool
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from ..core.callers import Caller
-from ..core.codec import Json
-from ..core.context import TurnContext
-from ..core.errors import ToolError
-from ..core.messages import ToolCall
-from ..core.tools import Offer, Tool, Toolset
-from ..core.writes import Change
+from davepi_agent.core.callers import Caller
+from davepi_agent.core.codec import Json
+from davepi_agent.core.context import TurnContext
+from davepi_agent.core.errors import ToolError
+from davepi_agent.core.messages import ToolCall
+from davepi_agent.core.tools import Offer, Tool, Toolset
+from davepi_agent.core.writes import Change
 
 
 class Combined(Toolset):

@@ -5,14 +5,15 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ..core.callers import Caller
-from ..core.codec import Json, compact
-from ..core.context import TurnContext
-from ..core.errors import BackendUnauthorized, BackendUnreachable, RateLimited, ToolError, Unlinked
-from ..core.messages import ToolCall, ToolResult
-from ..core.tasks import together
-from ..core.tools import Offer, Tool, Toolset
-from ..core.writes import Change, Outcome, ProposedWrite, WriteRecord
+from davepi_agent.core.callers import Caller
+from davepi_agent.core.codec import Json
+from davepi_agent.core.concurrency.tasks import together
+from davepi_agent.core.context import TurnContext
+from davepi_agent.core.errors import BackendUnauthorized, BackendUnreachable, RateLimited, ToolError, Unlinked
+from davepi_agent.core.messages import ToolCall, ToolResult
+from davepi_agent.core.tools import Offer, Tool, Toolset
+from davepi_agent.core.writes import Change, Outcome, ProposedWrite, WriteRecord
+
 from .arguments import checked
 from .policy import Policy, matches
 
@@ -153,7 +154,7 @@ class _Step:
             self._refuse(call, str(error))
 
     def _succeed(self, call: ToolCall, value: Json) -> None:
-        self._report(ToolResult(call.id, call.name, value if isinstance(value, str) else compact(value)))
+        self._report(ToolResult(call.id, call.name, value))
 
     def _refuse(self, call: ToolCall, reason: str) -> None:
         self._refused.add(call.id)

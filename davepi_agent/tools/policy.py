@@ -5,8 +5,8 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Literal
 
-from ..core.callers import Caller
-from ..core.tools import Offer, Tool
+from davepi_agent.core.callers import Caller
+from davepi_agent.core.tools import Offer, Tool
 
 
 def matches(name: str, globs: tuple[str, ...]) -> bool:

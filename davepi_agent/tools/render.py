@@ -4,17 +4,17 @@ import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ..core.codec import Json, JsonObject, encode
-from ..core.context import TurnContext
-from ..core.errors import ToolError
-from ..core.events import Rendered
-from ..core.exports import Exports
-from ..core.tools import Tool
-from ..core.visuals import Chart, Column, Table
-from ..render.csv import to_csv
-from .datasets import Dataset, Rows, Shape, flat, profile
-from .handles import Handles, no_such_handle
-from .plots import Plot, build_chart
+from davepi_agent.core.codec import Json, JsonObject, encode
+from davepi_agent.core.context import TurnContext
+from davepi_agent.core.errors import ToolError
+from davepi_agent.core.events import Rendered
+from davepi_agent.core.tools import Tool
+from davepi_agent.core.visuals import Chart, Column, Table
+from davepi_agent.data.datasets import Dataset, Rows, Shape, flat, profile
+from davepi_agent.data.handles import Handles, no_such_handle
+from davepi_agent.data.plots import Plot, build_chart
+from davepi_agent.engine.exports import StoredExports
+from davepi_agent.render.csv import to_csv
 
 # A table's event carries this much. The CSV has the rest.
 EVENT_ROWS = 500
@@ -65,7 +65,7 @@ class _InOrder(asyncio.Lock):
 
 @dataclass(frozen=True)
 class Renderer:
-    exports: Exports
+    exports: StoredExports
 
     async def table(self, args: JsonObject, handles: Handles, context: TurnContext) -> JsonObject:
         async with context.local(_InOrder, _InOrder):

@@ -5,15 +5,15 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from ..core.callers import Caller
-from ..core.codec import Json, JsonObject
-from ..core.context import TurnContext
-from ..core.messages import ToolCall
-from ..core.tools import Offer, Tool, Toolset
-from ..core.writes import Change
-from .datasets import MAX_ROWS, Pager, Rows, Shape
-from .handles import Handle, Handles
-from .previews import PREVIEW_BYTES, SAMPLE_ROWS, cut, list_view
+from davepi_agent.core.callers import Caller
+from davepi_agent.core.codec import Json, JsonObject
+from davepi_agent.core.context import TurnContext
+from davepi_agent.core.messages import ToolCall
+from davepi_agent.core.tools import Offer, Tool, Toolset
+from davepi_agent.core.writes import Change
+from davepi_agent.data.datasets import MAX_ROWS, Pager, Rows, Shape
+from davepi_agent.data.handles import Handle, Handles
+from davepi_agent.data.previews import PREVIEW_BYTES, SAMPLE_ROWS, cut, list_view
 
 _TOTALS = ("totalResults", "totalCount", "total_count")
 # These could be an invoice's total, so they count rows only in what is plainly a page of a list.

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from ..core.callers import Caller
-from ..core.codec import compact
-from ..core.context import TurnContext
-from ..core.messages import ToolCall, ToolResult
-from ..core.model import ToolDefinition
-from ..core.tools import Menu, Offer
+from davepi_agent.core.callers import Caller
+from davepi_agent.core.context import TurnContext
+from davepi_agent.core.messages import ToolCall, ToolResult
+from davepi_agent.core.model import ToolDefinition
+from davepi_agent.core.tools import Offer, ToolPrompt
+
 from .arguments import parsed
 from .gate import Gate
 
@@ -34,8 +34,8 @@ class Router:
     gate: Gate
     limit: int
 
-    async def menu(self, caller: Caller) -> Menu:
-        return _menu(await self.gate.offer(caller), self.limit)
+    async def tool_prompt(self, caller: Caller) -> ToolPrompt:
+        return _tool_prompt(await self.gate.offer(caller), self.limit)
 
     def resolve(self, call: ToolCall) -> ToolCall:
         if call.name != CALL_TOOL.name or call.fault:
@@ -57,14 +57,16 @@ class Router:
 
 
 @lru_cache(maxsize=64)
-def _menu(offer: Offer, limit: int) -> Menu:
+def _tool_prompt(offer: Offer, limit: int) -> ToolPrompt:
     routed = len(offer.tools) > limit and any(tool.group for tool in offer.tools)
     direct = [ToolDefinition(t.name, t.description, t.parameters) for t in offer.tools if not (routed and t.group)]
     names = frozenset(tool.name for tool in offer.tools)
     sections = [guide(names) for guide in offer.guides]
     if routed:
         sections.append("Run the tools that are named above, but not in your tool list, through call_tool.")
-    return Menu(tuple([USE_RESOURCE, CALL_TOOL, *direct] if routed else direct), "\n\n".join(filter(None, sections)))
+    return ToolPrompt(
+        tuple([USE_RESOURCE, CALL_TOOL, *direct] if routed else direct), "\n\n".join(filter(None, sections))
+    )
 
 
 def _use_resource(call: ToolCall, offer: Offer) -> ToolResult:
@@ -77,4 +79,4 @@ def _use_resource(call: ToolCall, offer: Offer) -> ToolResult:
     if not tools:
         valid = ", ".join(dict.fromkeys(tool.group for tool in offer.tools if tool.group))
         return ToolResult(call.id, call.name, f"No resource {name!r}. Valid: {valid}.", is_error=True)
-    return ToolResult(call.id, call.name, compact({"about": dict(offer.groups).get(str(name), ""), "tools": tools}))
+    return ToolResult(call.id, call.name, {"about": dict(offer.groups).get(str(name), ""), "tools": tools})

@@ -55,7 +55,7 @@ async def test_ask_table_chart_approve_reload_resume(page, visit, llm, backend):
 
 async def test_a_dropped_stream_recovers_and_a_turn_can_be_stopped(page, visit, wire, llm):
     app = await visit()
-    app.profile = replace(app.profile, suggestions=("Count", "Sing"), notice="No model is running.")
+    app.branding = replace(app.branding, suggestions=("Count", "Sing"), notice="No model is running.")
     await page.reload()
     await expect(page.get_by_text("No model is running.")).to_be_visible()
     await expect(page.get_by_role("button", name="Send")).to_be_visible()

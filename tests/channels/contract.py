@@ -285,7 +285,7 @@ class Contract:
         async def broken(chart):
             raise AgentError("No picture.")
 
-        monkeypatch.setattr(stage.app.painter, "png", broken)
+        monkeypatch.setattr(stage.app.chart_renderer, "png", broken)
         stage.chat.refuse_rich()
         rows = [{"name": f"row{n}x"} for n in range(300)]
         llm.script(

@@ -3,8 +3,8 @@
 import asyncio
 from dataclasses import replace
 
-from davepi_agent.app import App
-from davepi_agent.config import Environment
+from davepi_agent.app.application import App
+from davepi_agent.app.environment import Environment
 from tests.turns import until
 
 PER_USER = {

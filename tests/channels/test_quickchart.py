@@ -5,12 +5,12 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
+from tests.channels.slack.harness import SlackHarness
+from tests.channels.telegram.harness import TelegramHarness
+from tests.channels.whatsapp.harness import WhatsAppHarness
 from tests.fakes.llm import call
 
-from .slack_harness import SlackHarness
 from .stage import Stage
-from .telegram_harness import TelegramHarness
-from .whatsapp_harness import WhatsAppHarness
 
 # The first label is too long for Slack's own chart.
 ROWS = [{"stage": "Négociation & <review> 商談 #1", "total": 1250}, {"stage": "won", "total": 730}]
@@ -47,6 +47,6 @@ async def test_without_a_link_that_works_the_chart_is_drawn_here(stage, llm):
     async def png(chart):
         return b"\x89PNG " + chart.labels[1].encode()
 
-    stage.app.painter.png = png
+    stage.app.chart_renderer.png = png
     picture, _ = await stage.exchange(stage.ann, "Chart it")
     assert (picture.kind, picture.data) == ("image", b"\x89PNG won")

@@ -12,9 +12,11 @@ import jwt
 import pytest
 from click.testing import CliRunner
 
+from davepi_agent.app.environment import Environment
+from davepi_agent.app.settings import Settings
 from davepi_agent.cli import main
-from davepi_agent.config import Environment, ModelSettings, Settings
 from davepi_agent.demo.tour import QUESTIONS
+from davepi_agent.providers.settings import ModelSettings
 from tests.fakes.llm import KEY, call, fail, hold, say
 from tests.turns import code_in, until, writes_to
 

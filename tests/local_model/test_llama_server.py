@@ -3,11 +3,11 @@
 import psutil
 import pytest
 
-from davepi_agent.config import ModelSettings
 from davepi_agent.core.errors import ContextOverflow, ModelCutOff
 from davepi_agent.core.messages import AssistantMessage, ToolCall, ToolResult, ToolResults, UserMessage
 from davepi_agent.core.model import ToolDefinition
 from davepi_agent.providers import create_model
+from davepi_agent.providers.settings import ModelSettings
 from tests.providers.conftest import Talk
 
 QUESTION = "What is the capital of France? Answer in one word."
@@ -42,7 +42,7 @@ async def test_it_takes_awkward_schemas_and_tool_history(talk):
     fields = {"city": {"type": "string", "pattern": "[a-z]+", "maxLength": 100_000}, "tags": {"type": "array"}}
     talk.tools = (ToolDefinition("find_city", "Find a city.", {"type": "object", "properties": fields}),)
     talk.messages = [
-        UserMessage("Find it."),
+        UserMessage.of("Find it."),
         AssistantMessage("", (ToolCall("abc123def", "find_city", {"city": "paris"}),)),
         ToolResults((ToolResult("abc123def", "find_city", "Paris"),)),
     ]

@@ -1,9 +1,9 @@
 import pytest
 
-from davepi_agent.config import ModelSettings
 from davepi_agent.core.messages import ToolResult, ToolResults, UserMessage
 from davepi_agent.core.model import ModelRequest, ToolDefinition
 from davepi_agent.providers import create_model
+from davepi_agent.providers.settings import ModelSettings
 
 TOOLS = (ToolDefinition("list_deal", "List deals.", {"type": "object", "properties": {"page": {"type": "integer"}}}),)
 
@@ -17,7 +17,7 @@ class Talk:
 
     async def step(self, text=None, **options):
         if text is not None:
-            self.messages.append(UserMessage(text))
+            self.messages.append(UserMessage.of(text))
         self.deltas = []
         request = ModelRequest(self.system, self.tools, self.messages, **options)
         reply = await self.model.respond(request, self.deltas.append)

@@ -8,9 +8,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from davepi_agent.config import ModelSettings
 from davepi_agent.core.errors import ConfigError, ModelError, ModelTimeout
 from davepi_agent.providers import create_model
+from davepi_agent.providers.settings import ModelSettings
 from tests.fakes.ports import reserve_port
 from tests.turns import until
 

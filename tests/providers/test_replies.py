@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
-from davepi_agent.core.codec import encode
-from davepi_agent.core.messages import AssistantMessage, ToolCall, ToolResult, ToolResults, UserMessage, decode_message
+from davepi_agent.core.messages import AssistantMessage, ToolCall, ToolResult, ToolResults, UserMessage
 from davepi_agent.core.model import ToolDefinition, Usage
+from davepi_agent.engine.stored_format import decode_message, encode_message
 from tests.fakes.llm import call, hold, raw, say
 from tests.turns import until
 
@@ -36,7 +36,7 @@ async def test_calls_and_reasoning_survive_the_store(llm, talk_to, provider):
         ("list_deal", {"page": 2}, ""),
         ("list_deal", {}, ""),
     ]
-    talk.messages = [decode_message(encode(message)) for message in talk.messages]
+    talk.messages = [decode_message(encode_message(message)) for message in talk.messages]
     await talk.step(may_call_tools=False)
     await talk.step("thanks")
     assert llm.refused == []
@@ -69,7 +69,7 @@ async def test_another_model_takes_over_a_conversation(llm, talk_to, provider, t
 
 
 async def test_empty_and_neighbouring_messages_are_accepted(llm, talk_to, provider):
-    history = [UserMessage("a"), AssistantMessage(""), UserMessage(" "), UserMessage("b", note="Monday")]
+    history = [UserMessage.of("a"), AssistantMessage(""), UserMessage.of(" "), UserMessage.of("b", note="Monday")]
     talk = talk_to(provider, history)
     talk.system, talk.tools = "", ()
     await talk.step(may_call_tools=False)
@@ -173,7 +173,7 @@ async def test_references_at_the_top_are_merged_and_loose_ones_dropped(llm, talk
 async def test_a_blank_result_does_not_spoil_the_conversation(llm, talk_to):
     calls = (ToolCall("a", "list_deal", {}), ToolCall("b", "list_deal", {}))
     results = (ToolResult("a", "list_deal", "\n"), ToolResult("b", "list_deal", "", True))
-    await talk_to("anthropic", [UserMessage("go"), AssistantMessage("", calls), ToolResults(results)]).step()
+    await talk_to("anthropic", [UserMessage.of("go"), AssistantMessage("", calls), ToolResults(results)]).step()
     assert llm.requests[0].tool_results == ["(empty)"] * 2
 
 

@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from davepi_agent.config import ModelSettings
 from davepi_agent.core.errors import ConfigError
 from davepi_agent.providers import create_model, is_configured
+from davepi_agent.providers.settings import ModelSettings
 
 URL = "http://127.0.0.1:1/v1"
 
@@ -55,8 +55,8 @@ async def test_the_sdks_own_variables_do_not_reach_another_provider(llm, talk_to
 
 def test_creating_a_model_imports_no_sdk():
     code = (
-        "import sys; from davepi_agent import config, providers;"
-        "providers.create_model(config.ModelSettings(anthropic_api_key='k'));"
+        "import sys; from davepi_agent import providers; from davepi_agent.providers.settings import ModelSettings;"
+        "providers.create_model(ModelSettings(anthropic_api_key='k'));"
         "print({'anthropic', 'openai', 'httpx2'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

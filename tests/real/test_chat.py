@@ -13,7 +13,7 @@ from decimal import Decimal
 import aiohttp
 import pytest
 
-from tests.davepi.test_reads import FIRST_OF_MARCH, TIMES, WHOLE_DAY
+from tests.davepi.records.test_reads import FIRST_OF_MARCH, TIMES, WHOLE_DAY
 from tests.fakes.llm import call, say
 from tests.fakes.ports import reserve_port
 from tests.turns import code_in

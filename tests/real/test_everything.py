@@ -6,13 +6,13 @@ import shlex
 import pytest
 
 from davepi_agent.core.errors import ToolError
-from tests.tools.test_servers import connect, offered, run  # noqa: F401
+from tests.mcp_servers.test_servers import offered, run
 
 COMMAND = shlex.split(os.environ.get("DAVEPI_REAL_EVERYTHING", ""))
 
 
 @pytest.mark.skipif(not COMMAND, reason="Set DAVEPI_REAL_EVERYTHING='npx -y @modelcontextprotocol/server-everything'")
-async def test_a_server_that_we_did_not_write(connect, monkeypatch):  # noqa: F811
+async def test_a_server_that_we_did_not_write(connect, monkeypatch):
     monkeypatch.setenv("DAVEPI_BEARER", "ours")
     servers = connect({"everything": {"command": COMMAND[0], "args": COMMAND[1:], "env": {"API_KEY": "its-own-key"}}})
     assert [check.ok for check in await servers.check()] == [True]

@@ -9,8 +9,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from davepi_agent import create_agent, create_scheduled_handler
-from davepi_agent.app import App
-from davepi_agent.config import Environment
+from davepi_agent.app.application import App
+from davepi_agent.app.environment import Environment
 from davepi_agent.core.errors import ConfigError, LeaseLost
 from davepi_agent.core.store import key
 from tests.fakes.llm import call, fail, hold, say

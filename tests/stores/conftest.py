@@ -19,12 +19,6 @@ async def until(condition):
 
 
 @pytest.fixture
-async def redis(tmp_path):
-    async with running_redis(tmp_path) as server:
-        yield server
-
-
-@pytest.fixture
 async def opened():
     async with contextlib.AsyncExitStack() as stack:
 

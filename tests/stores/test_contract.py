@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from davepi_agent.core import leases
+from davepi_agent.core.concurrency import leases
+from davepi_agent.core.concurrency.leases import Lease, holding
 from davepi_agent.core.errors import LeaseLost
-from davepi_agent.core.leases import Lease, holding
 from davepi_agent.core.store import Fence
 from tests.stores.conftest import until
 

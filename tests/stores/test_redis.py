@@ -83,7 +83,7 @@ async def test_start_up_data_and_subscriptions_survive_outages(redis, opened, ca
 async def test_a_command_with_no_reply_is_not_sent_again(redis, opened, monkeypatch):
     store = await opened(redis.url)
     with monkeypatch.context() as patch, redis.frozen():
-        patch.setattr("davepi_agent.stores.redis_line.TIMEOUT_SECONDS", 0.2)
+        patch.setattr("davepi_agent.stores.redis_pipeline.TIMEOUT_SECONDS", 0.2)
         with pytest.raises(Unavailable):
             await store.increment("n", None)
         await assert_unavailable(store)

@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
-from davepi_agent.core import leases
 from davepi_agent.core.callers import Sender
+from davepi_agent.core.concurrency import leases
 from davepi_agent.core.errors import NotFound
 from davepi_agent.core.writes import FieldChange
 from tests.fakes.llm import call, hold, say

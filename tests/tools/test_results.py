@@ -3,12 +3,12 @@ import time
 
 import pytest
 
-from davepi_agent.answers import Answers
-from davepi_agent.core import conversations
+from davepi_agent.app import wiring
 from davepi_agent.core.callers import Sender
 from davepi_agent.core.tools import Offer, Tool, Toolset
+from davepi_agent.data.previews import RESULT_BYTES, cut
+from davepi_agent.engine import conversations
 from davepi_agent.tools.combined import Combined
-from davepi_agent.tools.previews import RESULT_BYTES, cut
 from tests.tools.asking import add_sales, listing, sql, table, use
 from tests.turns import ask
 
@@ -104,8 +104,7 @@ class Helpdesk(Toolset):
 @pytest.fixture
 def helpdesk(monkeypatch):
 
-    around = Answers.around
-    monkeypatch.setattr(Answers, "around", lambda self, sources: around(self, Combined([sources, Helpdesk()])))
+    monkeypatch.setattr(wiring, "Combined", lambda sources: Combined([*sources, Helpdesk()]))
 
 
 @pytest.mark.parametrize(

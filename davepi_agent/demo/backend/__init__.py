@@ -1,6 +1,6 @@
 """An in-memory backend that speaks the protocol of dAvePi 2.2.1, quirks and limits included."""
 
-from davepi_agent.demo.backend.accounts import User
-from davepi_agent.demo.backend.server import SampleBackend
+from .accounts import User
+from .server import SampleBackend
 
 __all__ = ["SampleBackend", "User"]

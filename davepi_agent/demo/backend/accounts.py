@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import jwt
 
-from davepi_agent.demo.backend.errors import ApiError, Json
+from .errors import ApiError, Json
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class User:
 
 
 @dataclass(frozen=True)
-class Caller:
+class Principal:
     id: str
     roles: tuple[str, ...]
     key_id: str | None = None
@@ -35,7 +35,7 @@ class Accounts:
     def __init__(self) -> None:
         self._secret = jwt.Key.load(secrets.token_hex(32), "HS256")
         self._users: dict[str, User] = {}
-        self._keys: dict[str, Caller] = {}
+        self._keys: dict[str, Principal] = {}
         self._refresh_owners: dict[str, User] = {}
         self._unspent: dict[str, set[str]] = {}
 
@@ -81,7 +81,7 @@ class Accounts:
         if user := self._refresh_owners.get(refresh):
             self._unspent[user.id].discard(refresh)
 
-    def issue_key(self, caller: Caller) -> str:
+    def issue_key(self, caller: Principal) -> str:
         key = f"dpk_{secrets.token_hex(48)}"
         self._keys[key] = caller
         return key
@@ -92,7 +92,7 @@ class Accounts:
             raise ApiError("NOT_FOUND", "API key not found")
         del self._keys[key]
 
-    def authenticate(self, authorization: str) -> Caller:
+    def authenticate(self, authorization: str) -> Principal:
         scheme, _, token = authorization.partition(" ")
         if scheme.lower() != "bearer" or not token:
             raise ApiError("FORBIDDEN", "A token is required for authentication")
@@ -104,4 +104,4 @@ class Accounts:
             claims = jwt.decode(token, self._secret, ["HS256"])
         except jwt.InvalidTokenError:
             raise ApiError("UNAUTHORIZED", "Invalid Token") from None
-        return Caller(claims["user_id"], tuple(claims["roles"]))
+        return Principal(claims["user_id"], tuple(claims["roles"]))

@@ -10,17 +10,17 @@ from importlib.resources import files
 
 from cachetools import TTLCache
 
-from davepi_agent.demo.backend.accounts import Caller
-from davepi_agent.demo.backend.errors import ApiError, Json
-from davepi_agent.demo.backend.rules import RULES, Rules
-from davepi_agent.demo.backend.schema import Schema, timestamp
-from davepi_agent.demo.backend.table import Listing, Table
+from .accounts import Principal
+from .errors import ApiError, Json
+from .rules import RULES, Rules
+from .schema import Schema, timestamp
+from .table import Collection, Listing
 
 
 class Database:
     def __init__(self) -> None:
         self.described: Json = json.loads(files(__package__).joinpath("describe.json").read_bytes())
-        self.tables: dict[str, Table] = {}
+        self.tables: dict[str, Collection] = {}
         self._ids = itertools.count(int(time.time()) << 64 | secrets.randbits(32) << 24)
         self._created: TTLCache[tuple[str, str, str], tuple[Json, Json]] = TTLCache(100_000, 24 * 3600)
         for key, described in list(self.described["schemas"].items()):
@@ -32,9 +32,9 @@ class Database:
 
     def add(self, schema: Schema) -> None:
         self.described["schemas"][f"v1/{schema.name}"] = schema.described
-        self.tables[schema.name] = Table(schema, self.new_id)
+        self.tables[schema.name] = Collection(schema, self.new_id)
 
-    def show(self, table: Table, caller: Caller, row: Json, include: Iterable[str] = ()) -> Json:
+    def show(self, table: Collection, caller: Principal, row: Json, include: Iterable[str] = ()) -> Json:
         """A row as a reply holds it."""
         schema = table.schema
         shown = table.readable(caller, row)
@@ -45,11 +45,11 @@ class Database:
             shown["availableTransitions"] = {name: schema.next_states(name, row[name]) for name in schema.rules.states}
         return shown | {name: self.related(table, caller, row, name) for name in include}
 
-    def page(self, table: Table, caller: Caller, listing: Listing, include: Iterable[str]) -> Json:
+    def page(self, table: Collection, caller: Principal, listing: Listing, include: Iterable[str]) -> Json:
         page = table.page(caller, listing)
         return page | {"results": [self.show(table, caller, row, include) for row in page["results"]]}
 
-    def related(self, table: Table, caller: Caller, row: Json, name: str) -> list[Json] | Json | None:
+    def related(self, table: Collection, caller: Principal, row: Json, name: str) -> list[Json] | Json | None:
         relation = table.schema.relations[name]
         target = self.tables[relation["target"]]
         here, there = relation.get("localKey", "_id"), relation.get("foreignKey", "_id")
@@ -58,7 +58,7 @@ class Database:
         ]
         return rows if relation["kind"] == "hasMany" else next(iter(rows), None)
 
-    def create(self, table: Table, caller: Caller, record: Json, idempotency_key: str | None) -> Json:
+    def create(self, table: Collection, caller: Principal, record: Json, idempotency_key: str | None) -> Json:
         key = (caller.id, table.schema.name, idempotency_key or "")
         if key in self._created:
             first_record, result = self._created[key]
@@ -71,7 +71,9 @@ class Database:
         return result
 
 
-def attach(table: Table, caller: Caller, row_id: str, name: str, filename: str, content_type: str, size: int) -> Json:
+def attach(
+    table: Collection, caller: Principal, row_id: str, name: str, filename: str, content_type: str, size: int
+) -> Json:
     """Record an upload. Only the file's details are kept, so its URL serves nothing."""
     row = table.find(caller, row_id, "write")
     options = table.schema.fields[name].get("file", {})

@@ -6,7 +6,7 @@ import time
 
 from aiohttp import web
 
-from davepi_agent.demo.backend.errors import ApiError
+from .errors import ApiError
 
 BODY_LIMIT = 102_400
 

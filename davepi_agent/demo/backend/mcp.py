@@ -7,14 +7,14 @@ import orjson
 from aiohttp import web
 from jsonschema import Draft7Validator, ValidationError
 
-from davepi_agent.demo.backend.accounts import Caller
-from davepi_agent.demo.backend.errors import ApiError, Json, PlainError
-from davepi_agent.demo.backend.tools import Tool
+from .accounts import Principal
+from .errors import ApiError, Json, PlainError
+from .tools import McpTool
 
 VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05", "2024-10-07")
 
 
-def respond(request: web.Request, body: object, caller: Caller, tools: dict[str, Tool]) -> web.Response:
+def respond(request: web.Request, body: object, caller: Principal, tools: dict[str, McpTool]) -> web.Response:
     messages: list[Any] = body if isinstance(body, list) else [body]
     if refusal := _refusal(request, messages):
         status, code, message = refusal
@@ -47,7 +47,7 @@ def _is_json_rpc(message: object) -> bool:
     return isinstance(message, dict) and message.get("jsonrpc") == "2.0" and isinstance(message.get("params", {}), dict)
 
 
-def _reply(message: Json, caller: Caller, tools: dict[str, Tool]) -> Json:
+def _reply(message: Json, caller: Principal, tools: dict[str, McpTool]) -> Json:
     params, reply = message.get("params", {}), {"jsonrpc": "2.0", "id": message["id"]}
     match message["method"]:
         case "initialize":
@@ -68,7 +68,7 @@ def _reply(message: Json, caller: Caller, tools: dict[str, Tool]) -> Json:
     return reply | {"result": result}
 
 
-def _call(tools: dict[str, Tool], name: str, arguments: object, caller: Caller) -> Json:
+def _call(tools: dict[str, McpTool], name: str, arguments: object, caller: Principal) -> Json:
     try:
         if name not in tools:
             raise PlainError(f"MCP error -32602: Tool {name} not found")
@@ -81,7 +81,7 @@ def _call(tools: dict[str, Tool], name: str, arguments: object, caller: Caller) 
     return _content(_indented(value)) | ({"structuredContent": value} if isinstance(value, dict) else {})
 
 
-def _checked(tool: Tool, arguments: object) -> Json:
+def _checked(tool: McpTool, arguments: object) -> Json:
     """The arguments that the tool declares. Others are ignored."""
     schema = tool.input_schema()
     issues = [_issue(error) for error in Draft7Validator(schema).iter_errors(arguments)]

@@ -9,8 +9,8 @@ from typing import Any
 
 from mongoquery import Query, QueryError
 
-from davepi_agent.demo.backend.errors import ApiError, Json, PlainError
-from davepi_agent.demo.backend.schema import Schema
+from .errors import ApiError, Json, PlainError
+from .schema import Schema
 
 COMPARISONS = ("$eq", "$ne", "$gt", "$gte", "$lt", "$lte")
 DIRECTIONS = {"asc": False, "ascending": False, "1": False, "desc": True, "descending": True, "-1": True}

@@ -4,16 +4,16 @@ import math
 
 from aiohttp import web
 
-from davepi_agent.demo.backend.accounts import Caller
-from davepi_agent.demo.backend.database import Database
-from davepi_agent.demo.backend.errors import ApiError, Json
-from davepi_agent.demo.backend.table import PAGE_SIZE, Listing
+from .accounts import Principal
+from .database import Database
+from .errors import ApiError, Json
+from .table import PAGE_SIZE, Listing
 
 COMPARISONS = {">=": "$gte", "<=": "$lte", ">": "$gt", "<": "$lt", "!": "$ne"}
 PATTERNS = {"^": "^{}", "$": "{}$", "~": "{}"}
 
 
-def read(request: web.Request, caller: Caller, database: Database) -> Json:
+def read(request: web.Request, caller: Principal, database: Database) -> Json:
     table = database.tables.get(request.match_info["resource"])
     if table is None:
         raise web.HTTPNotFound
@@ -38,14 +38,14 @@ def read(request: web.Request, caller: Caller, database: Database) -> Json:
     return reply
 
 
-def client_caller(database: Database, client_id: str) -> Caller:
+def client_caller(database: Database, client_id: str) -> Principal:
     """A client is a tenant with no rows: it sees only what a schema's `acl.list` opens to its role."""
     client = database.tables["apiClient"].rows.get(client_id)
     if client is None:
         raise ApiError("UNAUTHORIZED", "Invalid client ID")
     if client["status"] != "active":
         raise ApiError("UNAUTHORIZED", "Client ID revoked")
-    return Caller(client_id, (client["role"],))
+    return Principal(client_id, (client["role"],))
 
 
 def _condition(name: str, values: list[str]) -> Json:

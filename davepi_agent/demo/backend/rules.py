@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from davepi_agent.demo.backend.errors import Json
+from .errors import Json
 
 Aggregation = Callable[[list[Json]], list[Json]]
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
-from davepi_agent.demo.backend.errors import ApiError, Json
-from davepi_agent.demo.backend.rules import Rules
+from .errors import ApiError, Json
+from .rules import Rules
 
 OWNER_FIELDS = ("userId", "accountId")
 IMPLICIT_TYPES = {"_id": "ObjectId", "createdAt": "Date", "updatedAt": "Date", "deletedAt": "Date", "__v": "Number"}

@@ -6,12 +6,12 @@ from copy import deepcopy
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from davepi_agent.demo.backend import mcp, rest
-from davepi_agent.demo.backend.accounts import Accounts, Caller, User
-from davepi_agent.demo.backend.database import Database
-from davepi_agent.demo.backend.errors import ApiError, Json
-from davepi_agent.demo.backend.limits import BODY_LIMIT, RateLimit, json_body
-from davepi_agent.demo.backend.tools import ResourceTools, Tool
+from . import mcp, rest
+from .accounts import Accounts, Principal, User
+from .database import Database
+from .errors import ApiError, Json
+from .limits import BODY_LIMIT, RateLimit, json_body
+from .tools import McpTool, ResourceTools
 
 
 class SampleBackend:
@@ -22,7 +22,7 @@ class SampleBackend:
         self.port = 0
         self._accounts = Accounts()
         self._database = Database()
-        self._tools: dict[str, Tool] = {}
+        self._tools: dict[str, McpTool] = {}
         self._runner: web.AppRunner | None = None
         self._limits: dict[tuple[str, ...], RateLimit] = {}
         if rate_limits:
@@ -54,7 +54,7 @@ class SampleBackend:
         return self._accounts.add(User(self._database.new_id(), email.lower(), password, first_name, last_name))
 
     def api_key(self, user: User, roles: Iterable[str] | None = None) -> str:
-        return self._accounts.issue_key(Caller(user.id, tuple(roles or user.roles), self._database.new_id()))
+        return self._accounts.issue_key(Principal(user.id, tuple(roles or user.roles), self._database.new_id()))
 
     def insert(self, user: User, resource: str, record: Json) -> Json:
         """Store a row directly: it may have any state and `createdAt`, and required fields are not checked."""
@@ -100,13 +100,13 @@ class SampleBackend:
         response.headers.update(headers)
         return response
 
-    def _client(self, request: web.Request) -> Caller | None:
+    def _client(self, request: web.Request) -> Principal | None:
         client_id = request.headers.get("X-Client-Id")
         if client_id and request.path.startswith("/api/") and "Authorization" not in request.headers:
             return rest.client_caller(self._database, client_id)
         return None
 
-    def _bearer(self, request: web.Request) -> Caller:
+    def _bearer(self, request: web.Request) -> Principal:
         return self._accounts.authenticate(request.headers.get("Authorization", ""))
 
     async def _mcp(self, request: web.Request) -> web.Response:
@@ -141,7 +141,7 @@ class SampleBackend:
             raise ApiError("FORBIDDEN", "API keys cannot mint other API keys")
         await _texts(request, "name", missing="name is required")
         key_id, scopes = self._database.new_id(), (await _object(request)).get("scopes") or caller.scopes
-        key = self._accounts.issue_key(Caller(caller.id, caller.roles, key_id, tuple(scopes)))
+        key = self._accounts.issue_key(Principal(caller.id, caller.roles, key_id, tuple(scopes)))
         return web.json_response({"id": key_id, "prefix": key[:8], "key": key}, status=201)
 
     async def _revoke_key(self, request: web.Request) -> web.Response:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from cachetools import LRUCache
 
-from davepi_agent.demo.backend import query
-from davepi_agent.demo.backend.accounts import Caller
-from davepi_agent.demo.backend.errors import ApiError, Json
-from davepi_agent.demo.backend.schema import OWNER_FIELDS, Schema, timestamp
+from . import query
+from .accounts import Principal
+from .errors import ApiError, Json
+from .schema import OWNER_FIELDS, Schema, timestamp
 
 PAGE_SIZE = 20
 
@@ -28,7 +28,7 @@ class Listing:
         return {"results": results, "totalResults": len(rows), "page": self.page, "perPage": self.per_page}
 
 
-class Table:
+class Collection:
     """Stored rows are replaced and never changed, so audit entries and cached scans can share them."""
 
     def __init__(self, schema: Schema, new_id: Callable[[], str]) -> None:
@@ -39,7 +39,7 @@ class Table:
         self._audit: dict[str, list[Json]] = {}
         self._scans: LRUCache[str, list[Json]] = LRUCache(16)
 
-    def select(self, caller: Caller, conditions: Json, include_deleted: bool = False) -> list[Json]:
+    def select(self, caller: Principal, conditions: Json, include_deleted: bool = False) -> list[Json]:
         """The matching rows that the caller may read, in `_id` order."""
         owner = None if self.schema.crosses_tenants("list", caller.roles) else caller.id
         overridden = {"userId": owner, "deletedAt": not include_deleted}
@@ -53,13 +53,13 @@ class Table:
             self._scans[key] = sorted(query.matching(live, conditions), key=query.row_id)
         return query.within(self._scans[key], bounds)
 
-    def page(self, caller: Caller, listing: Listing) -> Json:
+    def page(self, caller: Principal, listing: Listing) -> Json:
         rows = self.select(caller, listing.filter, listing.include_deleted)
         if listing.text and self.schema.features.get("search"):
             rows = query.searched(self.schema, rows, listing.text, (listing.sort or "").startswith("score"))
         return listing.envelope(query.ordered(rows, listing.sort, listing.page * listing.per_page))
 
-    def find(self, caller: Caller, row_id: str, action: str = "list", deleted: bool | None = False) -> Json:
+    def find(self, caller: Principal, row_id: str, action: str = "list", deleted: bool | None = False) -> Json:
         """One row. `deleted` says whether it must be soft-deleted; None takes either."""
         row = self.rows.get(self.schema.cast("_id", row_id))
         if (
@@ -71,10 +71,10 @@ class Table:
             raise self._not_found()
         return row
 
-    def readable(self, caller: Caller, row: Json) -> Json:
+    def readable(self, caller: Principal, row: Json) -> Json:
         return {name: value for name, value in row.items() if self.schema.allows("read", name, caller.roles)}
 
-    def history(self, caller: Caller, row_id: str) -> list[Json]:
+    def history(self, caller: Principal, row_id: str) -> list[Json]:
         entries = self._audit.get(self.find(caller, row_id, deleted=None)["_id"], [])
         parts = ("before", "after", "diff")
         return [entry | {p: entry[p] and self.readable(caller, entry[p]) for p in parts} for entry in reversed(entries)]
@@ -87,7 +87,7 @@ class Table:
             self._new_row(owner, self._cast({"updatedAt": values.get("createdAt", timestamp())} | values))
         )
 
-    def create(self, caller: Caller, record: Json) -> Json:
+    def create(self, caller: Principal, record: Json) -> Json:
         try:
             values = self._cast(self._writable(caller, "create", record))
         except ApiError as error:
@@ -96,7 +96,7 @@ class Table:
         self.schema.check_new(row)
         return self.write(caller, "create", {}, row)
 
-    def update(self, caller: Caller, row_id: str, record: Json) -> Json:
+    def update(self, caller: Principal, row_id: str, record: Json) -> Json:
         row = self.find(caller, row_id, "write")
         if record and record.keys().isdisjoint(self.schema.types):
             raise self._not_found()
@@ -108,7 +108,7 @@ class Table:
                 self._log(caller, "transition", row, updated)
         return updated
 
-    def delete(self, caller: Caller, row_id: str) -> Json:
+    def delete(self, caller: Principal, row_id: str) -> Json:
         row = self.find(caller, row_id, "delete")
         refusal = self.schema.rules.agent_delete_refusal
         if refusal and "agent" in caller.roles:
@@ -119,11 +119,11 @@ class Table:
         self._release(self.rows.pop(row_id))
         return {"acknowledged": True, "deletedCount": 1}
 
-    def restore(self, caller: Caller, row_id: str) -> Json:
+    def restore(self, caller: Principal, row_id: str) -> Json:
         self.write(caller, "restore", self.find(caller, row_id, "delete", deleted=True), {"deletedAt": None})
         return {"acknowledged": True, "restored": True, "_id": row_id}
 
-    def write(self, caller: Caller, action: str, row: Json, changes: Json) -> Json:
+    def write(self, caller: Principal, action: str, row: Json, changes: Json) -> Json:
         stored = self._store(row | changes)
         self._log(caller, action, row, stored)
         return stored
@@ -131,12 +131,12 @@ class Table:
     def _not_found(self) -> ApiError:
         return ApiError("NOT_FOUND", f"{self.schema.name} not found")
 
-    def _scopes(self, caller: Caller) -> list[Json]:
+    def _scopes(self, caller: Principal) -> list[Json]:
         return [
             query.cast_filter(self.schema, scope) for role, scope in self.schema.scopes.items() if role in caller.roles
         ]
 
-    def _writable(self, caller: Caller, action: str, record: Json) -> Json:
+    def _writable(self, caller: Principal, action: str, record: Json) -> Json:
         names = {*self.schema.fields, "createdAt"} - {*OWNER_FIELDS, *self.schema.files}
         return {k: v for k, v in record.items() if k in names and self.schema.allows(action, k, caller.roles)}
 
@@ -169,7 +169,7 @@ class Table:
         for key in self._unique_keys(row):
             self._holders.pop(key, None)
 
-    def _log(self, caller: Caller, action: str, before: Json, after: Json) -> None:
+    def _log(self, caller: Principal, action: str, before: Json, after: Json) -> None:
         now = timestamp()
         entry = {"_id": self._new_id(), "userId": caller.id, "resource": self.schema.name, "recordId": after["_id"]}
         diff = {name: [before.get(name), value] for name, value in after.items() if before.get(name) != value}

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from davepi_agent.channels.http import streams
+from davepi_agent.channels.http.api import streams
 from tests.fakes.llm import call, fail, hold, say, stall
 from tests.turns import until
 

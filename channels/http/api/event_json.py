@@ -1,0 +1,71 @@
+"""A turn's events as JSON. What visitors may not see is left out here."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from davepi_agent.core import events
+from davepi_agent.core.callers import Caller
+from davepi_agent.core.codec import Json, JsonObject
+from davepi_agent.core.messages import DialogueLine
+from davepi_agent.core.visuals import Table, Visual
+from davepi_agent.render import payloads
+
+
+def for_caller(caller: Caller, batch: list[events.Event]) -> list[events.Event]:
+    return list(map(_for_visitor, batch)) if caller.kind == "visitor" else batch
+
+
+def _for_visitor(event: events.Event) -> events.Event:
+    if isinstance(event, events.ToolReturned):
+        return replace(event, value="The tool failed." if event.is_error else {})
+    return event
+
+
+def history(lines: Iterable[DialogueLine]) -> list[JsonObject]:
+    return [{"role": line.role, "content": line.content} for line in lines]
+
+
+def payload(visual: Visual) -> JsonObject:
+    if not isinstance(visual, Table):
+        return payloads.payload(visual)
+    return payloads.payload(visual) | {"csvUrl": f"/exports/{visual.export_id}" if visual.export_id else None}
+
+
+def chat_fields(event: events.Event) -> JsonObject:
+    """The data of a /chat frame. `Done` gives `final`, to which the caller adds the history."""
+    fields: JsonObject
+    match event:
+        case events.Token() | events.Status():
+            fields = {"text": event.text}
+        case events.ToolCalled():
+            fields = {"name": event.name, "args": event.args}
+        case events.ToolReturned():
+            fields = {"name": event.name, "result": _result(event)}
+        case events.Rendered():
+            fields = {"payload": payload(event.visual)}
+        case events.CacheUsed():
+            fields = {"cacheReadInputTokens": event.read_tokens, "cacheCreationInputTokens": event.write_tokens}
+        case events.ApprovalRequested():
+            fields = _approval(event)
+        case events.ApprovalSettled():
+            fields = {"approvalId": event.approval_id, "outcome": event.outcome}
+        case events.Done():
+            return {"type": "final", "text": event.text}
+        case events.Failed():
+            return {"code": event.code, "message": event.message} | ({"writes": event.writes} if event.writes else {})
+    return {"type": event.type, **fields}
+
+
+def _result(event: events.ToolReturned) -> Json:
+    return {"error": True, "content": [event.text]} if event.is_error else event.value
+
+
+def _approval(event: events.ApprovalRequested) -> JsonObject:
+    """A client that shows only `name` and `args` still shows everything that a yes approves."""
+    calls: list[JsonObject] = [{"name": write.name, "args": write.args} for write in event.writes]
+    return {
+        "approvalId": event.approval_id,
+        "name": ", ".join(dict.fromkeys(write.name for write in event.writes)),
+        "args": calls[0]["args"] if len(calls) == 1 else {"writes": calls},
+        "changes": [write.change for write in event.writes],
+    }

@@ -1,0 +1,1 @@
+"""The web chat, the widget and the sign-in form."""

@@ -1,0 +1,1 @@
+"""Settings, agent.toml, wiring, start and stop, the Python API, logs and telemetry."""

@@ -1,0 +1,121 @@
+"""Builds the agent and all that it runs on, from the settings."""
+
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+
+from davepi_agent.core.callers import Access, Linking
+from davepi_agent.core.channel import ChartRenderer
+from davepi_agent.core.errors import ConfigError
+from davepi_agent.core.model import Model
+from davepi_agent.core.store import Store
+from davepi_agent.davepi.connection import DavepiConnection, connect
+from davepi_agent.davepi.identity.access import ServiceAccess
+from davepi_agent.engine.agent import AgentEngine
+from davepi_agent.engine.approvals import Approvals
+from davepi_agent.engine.conversations import StoredConversations
+from davepi_agent.engine.exports import StoredExports
+from davepi_agent.engine.prompt import INSTRUCTIONS
+from davepi_agent.engine.run import Dependencies
+from davepi_agent.mcp_servers.toolset import McpServers
+from davepi_agent.render.drawing import ChartImages
+from davepi_agent.stores import open_store
+from davepi_agent.tools.combined import Combined
+from davepi_agent.tools.functions import Function, Functions
+
+from .agent_file import AgentFile, SpecialistEntry
+from .data_tools import with_data_tools
+from .environment import Environment
+from .models import Models
+from .settings import Settings
+from .telemetry import Telemetry, WatchedModel, WatchedTools
+from .toolbox import build_toolbox
+
+
+@dataclass(frozen=True, slots=True)
+class Components:
+    agent: AgentEngine
+    store: Store
+    exports: StoredExports
+    davepi: DavepiConnection | None
+    servers: McpServers | None
+    access: Access
+    linking: Linking | None
+    chart_renderer: ChartRenderer
+    models: Models
+    telemetry: Telemetry
+    # Closes all of the above.
+    cleanup: AsyncExitStack
+
+
+async def assemble(
+    environment: Environment, file: AgentFile, given: Model | None, daemon: bool, functions: Sequence[Function]
+) -> Components:
+    settings = environment.read(Settings)
+    async with AsyncExitStack() as cleanup:
+        on_close = cleanup.push_async_callback
+        telemetry, models = Telemetry(settings.agent_trace), Models(environment, file.team)
+        on_close(models.close)
+        model = WatchedModel(given or models.of(), telemetry)
+        store, transcripts = await _open_stores(settings, daemon, cleanup)
+        conversations = StoredConversations(transcripts, settings.agent_retention_days * 86_400)
+        exports = StoredExports(transcripts)
+        servers = davepi = None
+        if settings.agent_mcp_url or settings.agent_mcp_servers:
+            servers = McpServers(settings.agent_mcp_url, settings.agent_mcp_servers, bool(settings.davepi_url))
+            on_close(servers.close)
+        if settings.davepi_url:
+            store_url, alone = settings.store_url.get_secret_value(), not (servers or functions)
+            davepi = await connect(settings, store, store_url, conversations, bool(file.team), alone)
+            on_close(davepi.close)
+        access, linking = (davepi.access, davepi.linking) if davepi else (ServiceAccess(settings), None)
+        charts = ChartImages(settings.quickchart_url if settings.agent_chart_renderer == "quickchart" else None)
+        on_close(charts.close)
+
+        def model_of(specialist: SpecialistEntry) -> Model:
+            return WatchedModel(models.of(specialist), telemetry) if specialist.model or specialist.provider else model
+
+        own = Functions(functions) if functions else None
+        sources = Combined([*filter(None, [own]), *(davepi.toolsets if davepi else ()), *filter(None, [servers])])
+        tools = WatchedTools(with_data_tools(sources, settings, conversations, exports, davepi), telemetry)
+        snapshots, timeout = davepi.snapshots if davepi else None, settings.agent_approval_timeout_ms
+        dependencies = Dependencies(
+            model=model,
+            toolbox=build_toolbox(settings, tools, file.team, model_of, snapshots),
+            conversations=conversations,
+            approvals=Approvals(store),
+            snapshots=snapshots,
+            instructions="\n\n".join(filter(None, (settings.llm_system_prompt, INSTRUCTIONS))),
+            agent_key=settings.agent_key,
+            zone=settings.agent_timezone,
+            max_steps=settings.llm_max_steps,
+            session_idle_seconds=settings.agent_session_idle_seconds,
+            approval_seconds=timeout and timeout / 1000,
+        )
+        limits = settings.agent_max_turns, settings.agent_rate_limit_per_minute
+        return Components(
+            agent=AgentEngine(dependencies, store, *limits, telemetry.observe),
+            store=store,
+            exports=exports,
+            davepi=davepi,
+            servers=servers,
+            access=access,
+            linking=linking,
+            chart_renderer=charts,
+            models=models,
+            telemetry=telemetry,
+            cleanup=cleanup.pop_all(),
+        )
+
+
+async def _open_stores(settings: Settings, daemon: bool, cleanup: AsyncExitStack) -> tuple[Store, Store]:
+    """The main store, and the one for transcripts and all that is derived from them."""
+    store = await open_store(settings.store_url.get_secret_value(), exclusive=daemon)
+    cleanup.push_async_callback(store.close)
+    if settings.agent_persist_conversations:
+        return store, store
+    if store.shared:
+        raise ConfigError("AGENT_PERSIST_CONVERSATIONS=false cannot work with Redis: replicas would not share history.")
+    transcripts = await open_store("memory:")
+    cleanup.push_async_callback(transcripts.close)
+    return store, transcripts

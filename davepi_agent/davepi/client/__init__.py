@@ -1,0 +1,1 @@
+"""Requests to dAvePi, and the catalog of what it holds."""

@@ -1,0 +1,1 @@
+"""Who may talk to the agent, and each person's link to a dAvePi account."""

@@ -1,0 +1,1 @@
+"""The business's records: the tools that read and write them."""

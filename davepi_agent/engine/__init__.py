@@ -1,0 +1,1 @@
+"""What runs a turn: the agent, the loop, conversations, prompts and approvals."""

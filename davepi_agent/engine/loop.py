@@ -1,0 +1,118 @@
+"""The model-and-tools loop. Leaders and specialists both run it."""
+
+from dataclasses import dataclass, replace
+
+from davepi_agent.core.context import TurnContext
+from davepi_agent.core.errors import AgentError, ContextOverflow, StepLimit
+from davepi_agent.core.events import CacheUsed, Event, Rendered, Token, ToolCalled, ToolReturned
+from davepi_agent.core.messages import AssistantMessage, ToolCall, ToolResult, ToolResults, UserMessage
+from davepi_agent.core.model import Model, ModelRequest
+from davepi_agent.core.tools import Toolbox
+from davepi_agent.core.visuals import Visual
+
+from .prompt import Prompt
+from .transcript import BYTES_PER_TOKEN, Transcript
+
+SUM_UP = "The step limit is reached. Call no more tools: say what you found and what is left undone."
+# Shares of the room that the prompt leaves. Compacting changes the cached prefix, so it is done rarely and deeply,
+# and by preference before a turn rather than during one.
+COMPACT_BEFORE_TURN, COMPACT_DURING_TURN, COMPACT_TO = 0.7, 0.9, 0.35
+
+
+@dataclass(slots=True)
+class Loop:
+    model: Model
+    toolbox: Toolbox
+    prompt: Prompt
+    transcript: Transcript
+    context: TurnContext
+    _pieces: int = 0
+    _text: str = ""
+
+    async def run(self, max_steps: int) -> str:
+        """Go round until the model answers, and return all that it said."""
+        for step in range(max_steps):
+            if self.context.ledger.closing:
+                return self._text
+            message = await self._think(COMPACT_DURING_TURN if step else COMPACT_BEFORE_TURN)
+            self.transcript.add(message)
+            if not message.calls:
+                return self._text
+            await self._use_tools(message.calls)
+        if not self.context.ledger.closing:
+            await self._sum_up(max_steps)
+        return self._text
+
+    async def _sum_up(self, max_steps: int) -> None:
+        self.transcript.add(UserMessage((), SUM_UP))
+        message = await self._think(COMPACT_DURING_TURN, may_call_tools=False)
+        if not message.text.strip():
+            raise StepLimit(f"No answer was reached in {max_steps} steps. Try a narrower question.")
+        # Some servers call tools whatever they are told.
+        self.transcript.add(AssistantMessage(message.text) if message.calls else message)
+
+    async def _think(self, compact_at: float, may_call_tools: bool = True) -> AssistantMessage:
+        self._fit(compact_at)
+        self._pieces = 0
+        while True:
+            request = ModelRequest(self.prompt.system, self.prompt.tools, self.transcript.for_model(), may_call_tools)
+            try:
+                reply = await self.model.respond(request, self._on_text)
+                break
+            except ContextOverflow:
+                # The model's window is smaller than we took it to be.
+                if self._pieces or not self.transcript.shrink(self.transcript.size // 3):
+                    raise
+        self.context.ledger.usage += reply.usage
+        if reply.usage.cache_read_tokens or reply.usage.cache_write_tokens:
+            self.context.emit(CacheUsed(reply.usage.cache_read_tokens, reply.usage.cache_write_tokens))
+        self._text = "\n\n".join(filter(None, (self._text, reply.message.text)))
+        return reply.message
+
+    def _on_text(self, text: str) -> None:
+        if text:
+            self.context.emit(Token(f"\n\n{text}" if self._text and not self._pieces else text))
+            self._pieces += 1
+
+    def _fit(self, compact_at: float) -> None:
+        tokens = self.model.context_tokens
+        room = tokens * BYTES_PER_TOKEN - self.prompt.size
+        if self.transcript.size + len(self.transcript.digest) > room * compact_at:
+            self.transcript.shrink(int(room * COMPACT_TO))
+        # Refused only when it cannot fit even as plain prose, at four bytes a token.
+        if self.prompt.size + self.transcript.size > tokens * 4:
+            raise ContextOverflow(
+                f"This question and its data do not fit the model's window of {tokens:,} tokens. "
+                "Ask for less at once, or raise LLM_CONTEXT_TOKENS."
+            )
+
+    async def _use_tools(self, asked: tuple[ToolCall, ...]) -> None:
+        calls = [self.toolbox.resolve(call) for call in asked]
+        results: dict[str, ToolResult] = {}
+        shown: list[Visual] = []
+        emit = self.context.emit
+
+        def watch(event: Event) -> None:
+            if isinstance(event, Rendered):
+                shown.append(event.visual)
+            emit(event)
+
+        def report(result: ToolResult) -> None:
+            results[result.call_id] = result
+            emit(ToolReturned(result.call_id, result.name, result.value, result.is_error))
+
+        for call in calls:
+            emit(ToolCalled(call.id, call.name, call.args))
+        reason = "The turn was stopped"
+        try:
+            await self.toolbox.run(calls, replace(self.context, emit=watch), report)
+        except AgentError as error:
+            reason = f"The turn failed ({error})"
+            raise
+        finally:
+            for call in calls:
+                if call.id not in results:
+                    report(ToolResult(call.id, call.name, f"{reason} before this call finished.", True))
+            # The model knows each call by the name that it used, which may be the router's.
+            answers = tuple(replace(results[call.id], name=call.name) for call in asked)
+            self.transcript.add(ToolResults(answers, tuple(shown)))

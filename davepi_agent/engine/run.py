@@ -1,0 +1,227 @@
+"""The body of one turn: its history and prompt, the loop, consent, and saving."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import tzinfo
+from functools import partial
+
+from davepi_agent.core.concurrency.leases import Lease, through_outage
+from davepi_agent.core.concurrency.tasks import together
+from davepi_agent.core.context import TurnContext
+from davepi_agent.core.errors import AgentError, Cancelled, LeaseLost, RateLimited, StepLimit, Unavailable
+from davepi_agent.core.events import Done, Failed, Token, ToolCalled, ToolReturned
+from davepi_agent.core.messages import AssistantMessage, ToolCall, ToolResult, UserMessage
+from davepi_agent.core.model import Model
+from davepi_agent.core.tools import Toolbox
+from davepi_agent.core.writes import Outcome, ProposedWrite, recount
+
+from .approvals import Approvals, Deferred, decision_in, record
+from .conversations import Conversation, StoredConversations
+from .loop import Loop
+from .prompt import Prompt, Snapshot, Snapshots, build_prompt, turn_note
+from .stored_format import Header
+from .transcript import Transcript
+from .turn import Turn
+
+log = logging.getLogger(__name__)
+
+UNKNOWN_CODE = (
+    "That code is not valid: it was used, has expired, or is someone else's. If you have approved it before, check "
+    "whether the change was made before you ask for it again."
+)
+RESTARTED = "The agent restarted before this call finished. Any approval that it waited for counts as no."
+
+
+@dataclass(frozen=True, slots=True)
+class Dependencies:
+    """What every turn of one agent runs on."""
+
+    model: Model
+    toolbox: Toolbox
+    conversations: StoredConversations
+    approvals: Approvals
+    snapshots: Snapshots | None
+    instructions: str
+    agent_key: str
+    zone: tzinfo
+    max_steps: int
+    session_idle_seconds: float
+    approval_seconds: float | None
+
+
+class Run:
+    def __init__(self, dependencies: Dependencies, turn: Turn, lease: Lease | None) -> None:
+        self._dependencies, self._turn, self._lease, self._request = dependencies, turn, lease, turn.request
+        self._context = TurnContext(turn.feed.turn_id, turn.request, turn.feed.emit, self, dependencies.agent_key)
+        self._conversation: Conversation | None = None
+        self._transcript = Transcript()
+        self._asked = False
+        # Writes that this turn's own message approved by their code.
+        self._redeemed: list[ProposedWrite] = []
+
+    async def to_end(self) -> Done | Failed:
+        try:
+            return await self._answer_and_save()
+        finally:
+            # These cycles would keep the turn's rows in memory until the next full collection.
+            self._context.ledger.state.clear()
+            del self._context
+
+    async def _answer_and_save(self) -> Done | Failed:
+        try:
+            with self._turn.stoppable():
+                text = await self._answer()
+            ending: Done | Failed = Done(text, self._context.ledger.usage, bool(self._context.ledger.closing))
+        except Exception as error:
+            ending = self._failure(error)
+            self._add_question()
+            # People stop an answer once they have read enough. After a fault, half a figure would only mislead.
+            begun = self._turn.feed.latest_text().strip() if isinstance(error, Cancelled) else ""
+            last_words = f"{begun}\n\n(Cut off here. {ending.message})" if begun else f"(No answer. {ending.message})"
+            self._transcript.add(AssistantMessage(last_words))
+        if self._conversation and self._lease:
+            try:
+                await through_outage(
+                    partial(self._dependencies.conversations.close, self._conversation, self._lease.fence)
+                )
+            except Exception as error:
+                return self._failure(error)
+        return ending
+
+    async def ask(self, writes: Sequence[ProposedWrite], agent_key: str) -> Outcome | None:
+        request, approvals = self._request, self._dependencies.approvals
+        if all(write in self._redeemed for write in writes):
+            record(request.caller, writes, "approved")
+            return "approved"
+        if request.approvals != "live":
+            text = await approvals.defer(request.caller, Deferred(tuple(writes), agent_key))
+            self._context.ledger.closing.append(text)
+            return None
+        await self._checkpoint()
+        if not self._turn.listeners:
+            record(request.caller, writes, "abandoned")
+            return "abandoned"
+        self._turn.pending.add(outcome := asyncio.get_running_loop().create_future())
+        try:
+            seconds = self._dependencies.approval_seconds or request.approval_seconds
+            return await approvals.wait(request, writes, self._context.emit, outcome, seconds)
+        finally:
+            self._turn.pending.discard(outcome)
+
+    async def begin_write(self, title: str) -> bool:
+        if self._conversation:
+            self._conversation.header.writing += (title,)
+        # The save is fenced, so a replica that has lost the conversation stops here.
+        await self._checkpoint()
+        return self._turn.listeners > 0
+
+    async def _answer(self) -> str:
+        prompt = await self._prepare()
+        self._add_question()
+        if decision := decision_in(self._request.text):
+            approved, code = decision
+            deferred = await self._dependencies.approvals.redeem(self._request.caller, code)
+            if deferred is None:
+                return self._say("", UNKNOWN_CODE)
+            if not approved:
+                record(self._request.caller, deferred.writes, "rejected")
+                return self._say("", "Rejected, so it was not done.")
+            self._transcript.add(UserMessage((), await self._run_approved(deferred)))
+        loop = Loop(self._dependencies.model, self._dependencies.toolbox, prompt, self._transcript, self._context)
+        text = await loop.run(self._dependencies.max_steps)
+        closing = self._context.ledger.closing
+        return self._say(text, "\n\n".join(closing)) if closing else text
+
+    async def _prepare(self) -> Prompt:
+        dependencies, ref = self._dependencies, self._request.conversation
+        if ref is None:
+            self._transcript = Transcript([line.as_message() for line in self._request.history])
+            tool_prompt = await dependencies.toolbox.tool_prompt(self._request.caller)
+            return build_prompt(dependencies.instructions, tool_prompt, (await self._fetch_snapshot()).text)
+        stored = await dependencies.conversations.header(ref)
+        # Side by side, a restore and the snapshot share one backend request.
+        snapshot, _ = await together([self._snapshot_if_due(stored), self._open(stored)])
+        assert self._conversation
+        header = self._conversation.header
+        if snapshot:
+            header.snapshot, header.frozen_at = snapshot.text, time.time() if snapshot.complete else None
+        prompt = build_prompt(
+            dependencies.instructions, await dependencies.toolbox.tool_prompt(ref.caller), header.snapshot
+        )
+        if prompt.fingerprint != header.fingerprint:
+            header.fingerprint = prompt.fingerprint
+            self._transcript.unbind()
+        return prompt
+
+    async def _open(self, stored: Header | None) -> None:
+        ref, history = self._request.conversation, self._request.history
+        assert ref and self._lease
+        self._conversation = await self._dependencies.conversations.open(ref, stored, self._lease.fence, history)
+        self._transcript = self._conversation.transcript
+        self._transcript.answer_all(RESTARTED)
+        if begun := "; ".join(self._conversation.header.writing):
+            self._transcript.add(UserMessage((), f"Before a restart, these were begun, with unknown outcome: {begun}."))
+
+    async def _snapshot_if_due(self, stored: Header | None) -> Snapshot | None:
+        """A new snapshot, or None while the frozen one holds."""
+        if stored and stored.frozen_at and time.time() - stored.last_turn_at < self._dependencies.session_idle_seconds:
+            return None
+        return await self._fetch_snapshot()
+
+    async def _fetch_snapshot(self) -> Snapshot:
+        dependencies = self._dependencies
+        if not dependencies.snapshots or not dependencies.agent_key:
+            return Snapshot()
+        return await dependencies.snapshots.fetch(self._request.caller, dependencies.agent_key, self._request.personal)
+
+    async def _run_approved(self, deferred: Deferred) -> str:
+        """Run the calls behind a code, through the gate, and return a note on them for the model."""
+        emit, outcomes = self._context.emit, list[str]()
+
+        def report(result: ToolResult) -> None:
+            emit(ToolReturned(result.call_id, result.name, result.value, result.is_error))
+            outcomes.append(f"{result.name} {'failed' if result.is_error else 'ran'}, giving this data: {result.text}")
+
+        calls = [ToolCall(f"approved_{n}", write.name, write.args) for n, write in enumerate(deferred.writes)]
+        for call in calls:
+            emit(ToolCalled(call.id, call.name, call.args))
+        self._redeemed = list(deferred.writes)
+        await self._dependencies.toolbox.run(calls, replace(self._context, agent_key=deferred.agent_key), report)
+        self._redeemed = []
+        return "\n".join(["The code was valid. Tell the person the outcome; do not repeat these calls.", *outcomes])
+
+    def _add_question(self) -> None:
+        if not self._asked:
+            self._asked = True
+            self._transcript.add(
+                UserMessage(self._request.parts, turn_note(self._request.caller, self._dependencies.zone))
+            )
+
+    def _say(self, so_far: str, text: str) -> str:
+        """End the answer with words of our own."""
+        self._transcript.add(AssistantMessage(text))
+        piece = f"\n\n{text}" if so_far else text
+        self._context.emit(Token(piece))
+        return so_far + piece
+
+    async def _checkpoint(self) -> None:
+        if self._conversation and self._lease:
+            self._conversation.header.last_turn_at = time.time()
+            await self._dependencies.conversations.save(self._conversation, self._lease.fence)
+
+    def _failure(self, error: Exception) -> Failed:
+        if isinstance(error, AgentError):
+            log.warning("Turn failed", extra={"code": error.code, "reason": str(error)})
+        else:
+            log.error("Turn crashed", exc_info=error)
+            error = AgentError("Something went wrong on our side.")
+        if isinstance(error, LeaseLost):
+            error = LeaseLost("This was interrupted. Please ask again.")
+        # A message may name a setting or a service, and the transcript would show it to the model too.
+        if self._request.caller.kind == "visitor" and not isinstance(error, (Cancelled, RateLimited, StepLimit)):
+            error = Unavailable("The assistant could not answer. Please try again in a moment.")
+        writes = self._context.ledger.writes
+        return Failed(error.code, f"{error} {recount(writes)}".strip(), tuple(writes))

@@ -1,0 +1,1 @@
+"""MCP servers other than dAvePi."""

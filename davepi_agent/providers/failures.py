@@ -1,0 +1,144 @@
+"""What a failed request means: whether to try again, and what to tell the person."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+
+import orjson
+
+from davepi_agent.core.codec import Json
+from davepi_agent.core.errors import ContextOverflow, ModelCutOff, ModelError
+
+from .wire import refusal
+
+# In place of an HTTP status.
+CUT, UNREACHABLE = 598, 599
+_OVERFLOW = (
+    "prompt is too long",
+    "context_length_exceeded",
+    "exceed_context_size_error",
+    "context_overflow",
+    "maximum context length",
+    "context window",
+    "exceeds the maximum number of tokens",
+    "no user query found in messages",
+)
+_STALE_REASONING = ("bound to a different conversation", "invalid `signature`", "invalid_encrypted_content")
+# An error inside a 200 has only its type to say what it is.
+_STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "data_residency_mismatch": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "rate_limit": 429,
+}
+_DECLINED = ("invalid_prompt", "bio_policy", "policy_violation")
+
+
+class Fault(Exception):
+    """One failed attempt. `text` is the provider's own wording, which may quote the key."""
+
+    def __init__(self, status: int, text: str, kind: str = "", retry_after: float | None = None) -> None:
+        self.status, self.text, self.retry_after = status, text, retry_after
+        self.is_declined = any(name in kind for name in _DECLINED)
+        self._wording = f"{kind} {text}".lower()
+
+    @classmethod
+    def of_response(cls, status: int, body: bytes, headers: Mapping[str, str]) -> "Fault":
+        try:
+            error = orjson.loads(body)
+        except orjson.JSONDecodeError:
+            error = ""
+        return cls(status, *_describe(error), _retry_after(headers))
+
+    @classmethod
+    def of_event(cls, error: Json) -> "Fault":
+        text, kind = _describe(error)
+        code = error.get("code") if isinstance(error, dict) else None
+        named = next((status for name, status in _STATUS_OF_TYPE.items() if name in kind), 500)
+        return cls(code if isinstance(code, int) and 400 <= code < 600 else named, text, kind)
+
+    @classmethod
+    def of_unstreamed(cls, body: bytes) -> "Fault":
+        """A 200 that is no stream: an error from a gateway, or a page at the wrong URL."""
+        with suppress(orjson.JSONDecodeError, LookupError, TypeError):
+            return cls.of_event(orjson.loads(body)["error"])
+        return cls(200, "The answer is not an event stream.")
+
+    @classmethod
+    def cut(cls, text: str) -> "Fault":
+        return cls(CUT, text)
+
+    def mentions(self, *phrases: str) -> bool:
+        return any(phrase in self._wording for phrase in phrases)
+
+    @property
+    def is_overflow(self) -> bool:
+        return self.status == 413 or self.mentions(*_OVERFLOW)
+
+    @property
+    def is_stale_reasoning(self) -> bool:
+        return self.status == 400 and self.mentions(*_STALE_REASONING)
+
+    @property
+    def is_out_of_credit(self) -> bool:
+        return self.status == 402 or self.mentions("insufficient_quota", "credit balance")
+
+    @property
+    def is_transient(self) -> bool:
+        return (self.status in (408, 409, 429) or self.status >= 500) and not (
+            self.is_overflow or self.is_out_of_credit or self.is_declined
+        )
+
+    def as_error(self, key_variable: str, url_variable: str) -> ModelError:
+        """The provider's wording stays out: it may name the account, and this message reaches visitors."""
+        if self.status == CUT:
+            return ModelCutOff("The model's reply broke off before its end. Try again.")
+        if self.status == UNREACHABLE:
+            return ModelError(f"The model provider cannot be reached. Check that it is up, and check {url_variable}.")
+        if self.is_declined:
+            return refusal()
+        if self.is_overflow:
+            return ContextOverflow(
+                "The conversation is too long for the model. Lower LLM_CONTEXT_TOKENS to its window."
+            )
+        if self.is_out_of_credit:
+            return ModelError("The model provider's account is out of credit.")
+        if self.status in (401, 403):
+            return ModelError(f"The model provider refused the key (HTTP {self.status}). Check {key_variable}.")
+        if self.status == 404 or self.status < 400:
+            ending = "" if url_variable == "ANTHROPIC_BASE_URL" else ", which usually ends in /v1"
+            return ModelError(
+                f"No such model answers there (HTTP {self.status}). Check LLM_MODEL and {url_variable}{ending}."
+            )
+        if self.status == 429:
+            wait = f"in {self.retry_after:.0f} s" if self.retry_after else "shortly"
+            return ModelError(f"The model provider is limiting requests. Try again {wait}.")
+        if self.is_transient:
+            return ModelError(f"The model provider is failing or overloaded (HTTP {self.status}). Try again shortly.")
+        return ModelError(f"The model provider refused the request (HTTP {self.status}). The agent's log says why.")
+
+
+def _describe(error: Json) -> tuple[str, str]:
+    """The message, and the type and code, of an error body in any provider's nesting."""
+    if isinstance(error, list) and error:
+        return _describe(error[0])
+    if not isinstance(error, dict):
+        return str(error or ""), ""
+    if error.get("error"):
+        return _describe(error["error"])
+    # OpenRouter keeps the upstream provider's error in `metadata`.
+    text = f"{error.get('message') or error.get('detail') or ''} {error.get('metadata') or ''}"
+    return text.strip(), f"{error.get('type')} {error.get('code')}"
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    value = headers.get("retry-after", "")
+    with suppress(ValueError):
+        return max(0.0, float(value))
+    with suppress(ValueError):
+        return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
+    return None
