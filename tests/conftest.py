@@ -1,5 +1,6 @@
 """Fixtures that put a real agent between the fake model and the sample backend."""
 
+import contextlib
 import os
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from davepi_agent.app.application import App
 from davepi_agent.app.environment import Environment
 from davepi_agent.demo.data import seed
+from davepi_agent.stores import open_store
 from tests.fakes.davepi import FakeDavepi
 from tests.fakes.llm import FakeLLM
 from tests.fakes.redis_server import running_redis
@@ -99,3 +101,15 @@ async def make_app(base_settings):
 async def redis(tmp_path):
     async with running_redis(tmp_path) as server:
         yield server
+
+
+@pytest.fixture
+async def opened():
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def open_(url, **options):
+            store = await open_store(url, **options)
+            stack.push_async_callback(store.close)
+            return store
+
+        yield open_

@@ -1,11 +1,9 @@
 """Everything that a turn can say. Each turn ends with exactly one `Done` or `Failed`."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import AliasChoices, Field
-
-from .codec import Json, JsonObject, adapter
+from .codec import Json, JsonObject
 from .messages import result_text
 from .model import Usage
 from .visuals import Visual
@@ -32,8 +30,7 @@ class ToolCalled:
 class ToolReturned:
     call_id: str
     name: str
-    # Format 1 stored the text alone.
-    value: Annotated[Json, Field(validation_alias=AliasChoices("value", "text"))]
+    value: Json
     is_error: bool
     type: Literal["tool_result"] = "tool_result"
 
@@ -110,9 +107,3 @@ Event = (
     | Done
     | Failed
 )
-_STORED = Annotated[Event, Field(discriminator="type")]
-
-
-def decode_event(data: bytes) -> Event:
-    event: Event = adapter(_STORED).validate_json(data)
-    return event

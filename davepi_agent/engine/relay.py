@@ -7,10 +7,11 @@ from collections.abc import AsyncIterator
 
 from davepi_agent.core.codec import encode
 from davepi_agent.core.errors import NotFound, Unavailable
-from davepi_agent.core.events import Event, Failed, decode_event
+from davepi_agent.core.events import Event, Failed
 from davepi_agent.core.feeds import Feed
 from davepi_agent.core.store import Store
 
+from .stored_format import decode_event
 from .turn import Turn
 
 RESUME_SECONDS = 300

@@ -1,5 +1,6 @@
-"""How conversations are written to the store, and how those of an earlier format are read."""
+"""How conversations and events are written to the store, and how those of an earlier format are read."""
 
+import contextlib
 import uuid
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -8,11 +9,13 @@ import orjson
 from pydantic import Field
 
 from davepi_agent.core.codec import JsonObject, adapter, encode
+from davepi_agent.core.events import Event
 from davepi_agent.core.messages import Message
 from davepi_agent.core.store import FORMAT_VERSION
 
 # Leads each message, since one conversation can hold several formats. Those of format 1 have none.
 _MARK = b"%d" % FORMAT_VERSION
+_EVENT = Annotated[Event, Field(discriminator="type")]
 _MESSAGE = Annotated[Message, Field(discriminator="role")]
 
 
@@ -52,6 +55,19 @@ def decode_message(data: bytes) -> Message:
     current = data[len(_MARK) :] if data.startswith(_MARK) else encode(_from_format_1(orjson.loads(data)))
     message: Message = adapter(_MESSAGE).validate_json(current)
     return message
+
+
+def decode_event(data: bytes) -> Event:
+    fields = orjson.loads(data)
+    # Format 1 kept only the text of a result.
+    if fields["type"] == "tool_result" and "value" not in fields:
+        fields["value"] = fields["text"]
+        if not fields["is_error"]:
+            with contextlib.suppress(orjson.JSONDecodeError):
+                fields["value"] = orjson.loads(fields["text"])
+        data = encode(fields)
+    event: Event = adapter(_EVENT).validate_json(data)
+    return event
 
 
 def _from_format_1(message: JsonObject) -> JsonObject:

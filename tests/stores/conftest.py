@@ -18,18 +18,6 @@ async def until(condition):
             await asyncio.sleep(0.01)
 
 
-@pytest.fixture
-async def opened():
-    async with contextlib.AsyncExitStack() as stack:
-
-        async def open_(url, **options):
-            store = await open_store(url, **options)
-            stack.push_async_callback(store.close)
-            return store
-
-        yield open_
-
-
 @pytest.fixture(params=["file:store.sqlite", "memory:", "redis"])
 async def store(request, tmp_path):
     async with contextlib.AsyncExitStack() as stack:
