@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# orjson has no build for Python 3.15 yet, so this is the one in .python-version where it is installed.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN := .venv/bin
 
 .PHONY: demo test lint wheel-check bench
@@ -30,7 +31,7 @@ bench: .venv/.dev .venv/peers/pydantic-ai .venv/peers/openai-agents
 	$@/bin/python -m pip install -q aiohttp '$(PACKAGE)' || { rm -r $@; false; }
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.12 ...")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14) and "Python 3.14 is needed: make PYTHON=python3.14 ...")'
 	$(PYTHON) -m venv .venv
 
 .venv/.product: pyproject.toml constraints.txt | $(BIN)/python

@@ -148,7 +148,7 @@ class Auth:
             address = ipaddress.ip_address(hops[-1 - self._settings.agent_http_proxies].strip())
         except (IndexError, ValueError):
             return hops[-1]
-        if address.version == 4:
+        if isinstance(address, ipaddress.IPv4Address):
             return str(address)
         # One IPv6 subscriber has a whole /64.
         return str(address.ipv4_mapped or address.packed[:8].hex())

@@ -1,5 +1,5 @@
 # From the root of a checkout: docker build -f templates/deploy/Dockerfile -t davepi-agent .
-FROM python:3.11-slim AS build
+FROM python:3.14-slim AS build
 WORKDIR /src
 # By name, so that no .env gets into a layer.
 COPY pyproject.toml constraints.txt README.md LICENSE ./
@@ -9,7 +9,7 @@ COPY templates templates
 RUN python -m venv /opt/davepi-agent \
     && /opt/davepi-agent/bin/pip install --no-cache-dir -c constraints.txt '.[redis]'
 
-FROM python:3.11-slim
+FROM python:3.14-slim
 # Charts are drawn with the machine's fonts.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends fonts-noto-core fonts-noto-cjk \
