@@ -33,7 +33,8 @@ async def connect(monkeypatch):
         if entries:
             Path("servers.json").write_text(json.dumps({"mcpServers": entries}))
             settings["agent_mcp_servers"] = "servers.json"
-        made.append(McpServers(Settings(**settings)))
+        read = Settings(**settings)
+        made.append(McpServers(read.agent_mcp_url, read.agent_mcp_servers, bool(read.davepi_url)))
         return made[-1]
 
     yield make
@@ -213,7 +214,7 @@ async def test_a_child_keeps_secrets_is_restarted_and_ends_with_us(connect, monk
 def test_the_template_is_read_as_editors_save_it(encoding):
     text = files("davepi_agent.templates").joinpath("mcp-servers.json").read_text()
     Path("servers.json").write_text(text, encoding, newline="\r\n")
-    assert McpServers(Settings(agent_mcp_servers="servers.json")).health() == {"files": "connecting"}
+    assert McpServers(None, Path("servers.json"), False).health() == {"files": "connecting"}
 
 
 def test_nulls_and_stray_spaces_are_harmless():
@@ -249,5 +250,5 @@ def test_a_bad_file_is_refused_by_name(entries, message):
     if entries:
         Path("servers.json").write_text(f'{{"mcpServers": {entries}}}')
     with pytest.raises(ConfigError, match=f"AGENT_MCP_SERVERS: servers.json.*{message}") as refusal:
-        McpServers(Settings(agent_mcp_servers="servers.json"))
+        McpServers(None, Path("servers.json"), False)
     assert "SECRET" not in str(refusal.value)

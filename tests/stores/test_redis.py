@@ -7,6 +7,7 @@ import traceback
 import pytest
 
 from davepi_agent.core.errors import ConfigError, Unavailable
+from davepi_agent.core.store import FORMAT_VERSION
 from davepi_agent.stores import open_store
 from tests.fakes.redis_server import PASSWORD
 from tests.stores.conftest import until
@@ -32,7 +33,7 @@ async def test_keys_are_prefixed_and_databases_are_apart(redis, opened):
 
 async def test_a_newer_format_is_refused_even_after_start_up(redis, opened):
     running = await opened(redis.url)
-    await redis.command("SET", "davepi-agent-format", 2)
+    await redis.command("SET", "davepi-agent-format", FORMAT_VERSION + 1)
     with pytest.raises(ConfigError, match="newer davepi-agent"):
         await open_store(redis.url)
     await redis.kill()

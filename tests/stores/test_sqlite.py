@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 
 from davepi_agent.core.errors import ConfigError
+from davepi_agent.core.store import FORMAT_VERSION
 from davepi_agent.stores import open_store
 
 DAEMON = """
 import asyncio
+from davepi_agent.core.store import FORMAT_VERSION
 from davepi_agent.stores import open_store
 async def main():
     store = await open_store("file:store.json", exclusive=True)
@@ -45,6 +47,6 @@ async def test_the_lock_holds_within_a_process_and_ends_on_close(opened, tmp_pat
 
 async def test_a_newer_format_is_refused():
     with contextlib.closing(sqlite3.connect(Path("store.sqlite"))) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute(f"PRAGMA user_version = {FORMAT_VERSION + 1}")
     with pytest.raises(ConfigError, match="newer davepi-agent"):
         await open_store("file:store.sqlite")
