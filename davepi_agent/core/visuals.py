@@ -5,18 +5,30 @@ from typing import Literal
 
 from .codec import JsonObject
 
+Period = Literal["", "year", "month", "week", "day", "hour", "minute"]
+
 
 @dataclass(frozen=True, slots=True)
 class Column:
+    """What a field's values mean. Filters, SQL, tables, charts, CSV and approval cards all go by it."""
+
     key: str
     label: str
-    kind: Literal["text", "number", "money", "date"] = "text"
+    kind: Literal["text", "number", "money", "date", "boolean", "json"] = "text"
     # For money: the ISO code, unless the row has one of its own under `currency_key`. With neither, no symbol is shown.
-    # A number made from amounts has them too, so that adding it across currencies is noticed.
+    # Any other number in such a row has them too, so that adding it across currencies is noticed.
     currency: str = ""
     currency_key: str = ""
     # For dates: the time zone to show them in.
     zone: str = "UTC"
+    # With "auto", midnight UTC is a plain day, and any other value an instant.
+    dates: Literal["auto", "day", "instant"] = "auto"
+    # An enum's or a state machine's values, in the schema's order.
+    values: tuple[str, ...] = ()
+    # Each value is a list of this kind.
+    many: bool = False
+    # A number that may be a code or a year, and so is written with no separators.
+    plain: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +68,10 @@ class Chart:
     scale: Literal["category", "time", "number"] = "category"
     # The series are sums or counts, so they may be stacked.
     additive: bool = False
+    # The step of a "time" scale. Labels are as 2026, 2026-03, 2026-03-01 (a week too) or 2026-03-01 14:00.
+    period: Period = ""
+    # The categories have an order of their own, as months and states do.
+    ordered: bool = False
     type: Literal["chart"] = "chart"
 
 

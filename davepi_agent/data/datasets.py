@@ -18,7 +18,7 @@ from davepi_agent.core.codec import Json, JsonObject, encode
 from davepi_agent.core.errors import ToolError
 from davepi_agent.core.messages import ToolCall
 from davepi_agent.core.visuals import Column
-from davepi_agent.render.cells import currency_of, is_instant, is_number, is_plain_date
+from davepi_agent.render.cells import ISO_DATE, PLAIN_DAY, currency_of, is_number
 
 MAX_ROWS = 50_000
 MAX_BYTES = 100_000_000
@@ -180,8 +180,8 @@ def _with_times(row: JsonObject, keys: list[str]) -> JsonObject:
 
 
 def _kind(value: Json) -> Literal["number", "day", "time", "text"]:
-    if is_instant(value):
-        return "day" if is_plain_date(value) else "time"
+    if isinstance(value, str) and "T" in value and ISO_DATE.fullmatch(value):
+        return "day" if PLAIN_DAY.fullmatch(value) else "time"
     return "number" if is_number(value) else "text"
 
 

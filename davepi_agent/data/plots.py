@@ -9,7 +9,7 @@ from typing import Literal
 from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.errors import ToolError
 from davepi_agent.core.visuals import Chart, Column, Series
-from davepi_agent.render.cells import currency_of, format_cell, is_instant, is_number, local_time
+from davepi_agent.render.cells import currency_of, format_cell, is_number
 
 from .datasets import Dataset, flat, mixed_note
 
@@ -133,8 +133,8 @@ def _decimal(value: Json, column: Column) -> Decimal:
 
 def _label(column: Column, row: JsonObject, by_day: bool) -> str:
     value = row.get(column.key)
-    if is_instant(value):
-        return local_time(value, column.zone)[: 10 if by_day else None]
+    if column.kind == "date" and value:
+        return format_cell(value, column, row)[: 10 if by_day else None]
     return str(value) if is_number(value) else format_cell(value, column, row) or MISSING
 
 
