@@ -23,6 +23,7 @@ from .identity.tokens import UserCredentials
 from .memory.mirror import DavepiMirror
 from .memory.snapshot import DavepiSnapshots
 from .memory.toolset import MemoryTools
+from .records.columns import ResourceColumns
 from .records.dates import Dates
 from .records.paging import Paging
 from .records.toolset import DavepiTools
@@ -62,6 +63,7 @@ class DavepiConnection:
             self.linking = Linker(settings, http, links)
         self.backend = self._backend(settings, http, credentials)
         self.discovery = Discovery(self.backend)
+        self.columns = ResourceColumns(settings.agent_timezone.key)
         dates = Dates(self.backend, settings.agent_timezone)
         self.paging = Paging(self.backend, self.discovery, dates)
         self.snapshots = DavepiSnapshots(self.backend, operators, settings.agent_persona_cache_ttl_seconds)

@@ -37,6 +37,10 @@ class Field(_Described):
     label: str | None = None
     # Such as "currency:USD".
     format: str | None = None
+    widget: str | None = None
+    acl: JsonObject = {}
+    # A state machine's states. /_describe lacks them, so they are filled in from GraphQL where it tells.
+    states: list[str] = []
 
     @property
     def set_by_server(self) -> bool:
