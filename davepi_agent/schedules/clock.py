@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from cronsim import CronSim
@@ -12,7 +12,7 @@ from cronsim import CronSim
 from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.concurrency.leases import Lease, holding
 from davepi_agent.core.concurrency.tasks import Tasks
-from davepi_agent.core.errors import AgentError
+from davepi_agent.core.errors import AgentError, BackendError
 from davepi_agent.core.store import key
 
 from .job import JobRun, ScheduledSkill
@@ -24,6 +24,10 @@ CATCH_UP_SECONDS = 3600
 # Sleeping in short spans notices a suspended machine or a corrected clock.
 LONGEST_SLEEP_SECONDS = 30
 RETRY_SECONDS = 5
+# A tick that finds dAvePi down waits this long for it, and then fails with a notice.
+OUTAGE_SECONDS = 600
+# A clock that goes back by less is waited for, so that no tick runs twice. By more, it had been wrong.
+CORRECTION_SECONDS = 300
 # How long a shutdown waits for a report, or a notice, to be posted.
 POSTING_SECONDS = 10
 
@@ -43,32 +47,52 @@ class Clock:
     skill: ScheduledSkill
 
     def exclusively(self, wait: float | None = None) -> AbstractAsyncContextManager[Lease]:
-        return holding(self.skill.host.store, key("schedule", self.skill.job.name), wait)
+        return holding(self.skill.host.store, key("schedule", self._name), wait)
 
     async def keep_time(self) -> None:
+        down_since = None
         while self.skill.host.agent.accepting:
             try:
-                through = await self.catch_up(time.time())
+                waited = 0 if down_since is None else time.monotonic() - down_since
+                through, down_since = await self.catch_up(time.time(), waited), None
             except Exception as error:
+                if isinstance(error, BackendError):
+                    down_since = down_since or time.monotonic()
                 # Whatever went wrong, later ticks are still owed.
-                log.warning("Schedule %s: %s", self.skill.job.name, error, exc_info=not isinstance(error, AgentError))
+                log.warning("Schedule %s: %s", self._name, error, exc_info=not isinstance(error, AgentError))
                 await asyncio.sleep(RETRY_SECONDS)
                 continue
             wake_at = self.next_tick(through)
-            while (left := wake_at - time.time()) > 0:  # noqa: ASYNC110
-                await asyncio.sleep(min(left, LONGEST_SLEEP_SECONDS))
+            while through - CORRECTION_SECONDS <= (now := time.time()) < wake_at:  # noqa: ASYNC110
+                await asyncio.sleep(min(wake_at - now, LONGEST_SLEEP_SECONDS))
 
-    async def catch_up(self, now: float) -> float:
-        """Deal with every tick up to `now`. Each replica queues here, so one of them sees if the runner died."""
+    async def next_run(self) -> float:
+        now = time.time()
+        through = (await self._claim(now)).through
+        return self.next_tick(through if now < through <= now + CORRECTION_SECONDS else now)
+
+    async def catch_up(self, now: float, waited: float = 0) -> float:
+        """Deal with every tick up to `now`. Each replica queues here, so one of them sees if the runner died.
+
+        Raises `BackendError`, and leaves the tick owed, until it has `waited` long enough for dAvePi.
+        """
+        began = time.monotonic()
         async with self.exclusively() as lease:
             # During a shutdown, the tick is left to another replica or the next start.
             if not self.skill.host.agent.accepting:
                 return now
-            stored = await self.skill.host.store.get(self._claim_key)
-            claim = decode(_Claim, stored) if stored else _Claim(now)
+            claim = await self._claim(now)
+            # Another replica may have run later ticks while this one waited for the lease.
+            if (ahead := claim.through - now - (time.monotonic() - began)) > CORRECTION_SECONDS:
+                log.warning("Schedule %s: the clock went back %.0f s, so it goes on from now", self._name, ahead)
+                claim = replace(claim, through=now)
+            elif ahead > LONGEST_SLEEP_SECONDS:
+                log.warning("Schedule %s: the clock went back %.0f s, so it waits that long", self._name, ahead)
             now = max(now, claim.through)
             missed = self.next_tick(claim.through)
-            due = self.next_tick(max(claim.through, now - CATCH_UP_SECONDS)) <= now
+            due = self.next_tick(max(claim.through, now - waited - CATCH_UP_SECONDS)) <= now
+            if due and waited < OUTAGE_SECONDS:
+                await self.skill.require_backend()
             await self._save(_Claim(now, running=due), lease)
             if claim.running:
                 await self.skill.fail(claim.through, "The agent stopped during the run, which was not repeated.")
@@ -91,9 +115,17 @@ class Clock:
         await self.skill()
         await self._save(_Claim(now), lease)
 
+    async def _claim(self, now: float) -> _Claim:
+        stored = await self.skill.host.store.get(self._claim_key)
+        return decode(_Claim, stored) if stored else _Claim(now)
+
     async def _save(self, claim: _Claim, lease: Lease) -> None:
         await self.skill.host.store.put(self._claim_key, encode(claim), None, lease.fence)
 
     @property
+    def _name(self) -> str:
+        return self.skill.job.name
+
+    @property
     def _claim_key(self) -> str:
-        return key("schedule-claim", self.skill.job.name)
+        return key("schedule-claim", self._name)

@@ -5,17 +5,18 @@ import contextlib
 import logging
 import math
 import re
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any, Self
 from urllib.parse import urlsplit
 
 from redis import exceptions
 from redis.asyncio.connection import AbstractConnection, ConnectionPool, parse_url
 
+from davepi_agent.core.concurrency.budgets import charge
 from davepi_agent.core.errors import ConfigError, LeaseLost, Unavailable
 from davepi_agent.core.store import FORMAT_VERSION, Fence
 
-from .redis_pipeline import Command, Pipeline
+from .redis_pipeline import Command, Pipeline, describe
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,12 @@ local length = redis.call('LLEN', key)
 renew()
 return length"""
 _INDEX = "redis.call('ZADD', key, ARGV[3], ARGV[4]) renew() return 1"
+_TALLY = """
+local totals = {}
+for i = 3, #ARGV, 2 do totals[#totals + 1] = redis.call('ZINCRBY', key, ARGV[i + 1], ARGV[i]) end
+renew()
+return totals"""
+SCAN_KEYS = 1000
 
 
 class RedisStore:
@@ -75,9 +82,11 @@ class RedisStore:
         return value
 
     async def put(self, key: str, value: bytes, ttl: float | None, fence: Fence | None = None) -> None:
+        charge(key, len(value), fence is not None)
         await self._script(_PUT, key, ttl, fence, value)
 
     async def swap(self, key: str, expected: bytes | None, value: bytes | None, ttl: float | None = None) -> bool:
+        charge(key, len(value or b""))
         sides = [b"" if side is None else b"=" + side for side in (expected, value)]
         return bool(await self._script(_SWAP, key, ttl, None, *sides))
 
@@ -93,17 +102,23 @@ class RedisStore:
             await self._commands.ask("UNLINK", *(PREFIX + key for key in keys))
 
     async def increment(self, key: str, ttl: float | None) -> int:
-        return await self._script(_INCREMENT, key, ttl, None)
+        return int(await self._script(_INCREMENT, key, ttl, None))
 
     async def append(self, key: str, items: Sequence[bytes], ttl: float | None, fence: Fence | None = None) -> int:
-        return await self._script(_APPEND, key, ttl, fence, *items)
+        charge(key, sum(map(len, items)), fence is not None)
+        return int(await self._script(_APPEND, key, ttl, fence, *items))
 
     async def read(self, key: str, start: int = 0, limit: int | None = None) -> list[bytes]:
         last = -1 if limit is None else start + limit - 1
         return [] if limit == 0 else await self._commands.ask("LRANGE", PREFIX + key, start, last)
 
     async def index(self, key: str, member: str, score: float, ttl: float | None) -> None:
+        charge(key, len(member))
         await self._script(_INDEX, key, ttl, None, score, member)
+
+    async def tally(self, key: str, amounts: Mapping[str, int], ttl: float | None) -> list[int]:
+        pairs: list[str | int] = [each for member, amount in amounts.items() for each in (member, amount)]
+        return [int(float(total)) for total in await self._script(_TALLY, key, ttl, None, *pairs)]
 
     async def unindex(self, key: str, member: str) -> None:
         await self._commands.ask("ZREM", PREFIX + key, member)
@@ -113,6 +128,21 @@ class RedisStore:
         page = ("LIMIT", 0, -1 if limit is None else limit)
         flat = await self._commands.ask("ZREVRANGEBYSCORE", PREFIX + key, *scores, *page)
         return [(member.decode(), float(score)) for member, score in zip(flat[::2], flat[1::2], strict=True)]
+
+    async def scan(self, prefix: str) -> list[str]:
+        pattern, cursor, found = re.sub(r"\W", r"\\\g<0>", PREFIX + prefix) + "*", b"0", set[bytes]()
+        while True:
+            cursor, keys = await self._commands.ask("SCAN", cursor, "MATCH", pattern, "COUNT", SCAN_KEYS)
+            found.update(keys)
+            if cursor == b"0":
+                return sorted(key.decode().removeprefix(PREFIX) for key in found)
+
+    async def expire(self, key: str, ttl: float) -> None:
+        await self._commands.ask("PEXPIRE", PREFIX + key, math.ceil(ttl * 1000))
+
+    async def fault(self, thorough: bool = False) -> str | None:
+        reply = await self._commands.send(("SET", PREFIX + "probe", b"", "PX", 1000))
+        return describe(self._commands.fault or reply) if isinstance(reply, Exception) else None
 
     async def publish(self, topic: str, message: bytes) -> int:
         return int(await self._commands.ask("PUBLISH", self._topics + topic, message))
@@ -140,14 +170,14 @@ class RedisStore:
 
     async def _script(
         self, body: str, key: str, ttl: float | None, fence: Fence | None, *arguments: str | bytes | float
-    ) -> int:
+    ) -> Any:
         keys = [PREFIX + key, PREFIX + fence.key] if fence else [PREFIX + key]
         common = ("" if ttl is None else math.ceil(ttl * 1000), fence.token if fence else "")
         # Sent whole each time: a Redis that has restarted would not know it by its digest.
         reply = await self._commands.ask("EVAL", _PRELUDE + body, len(keys), *keys, *common, *arguments)
         if fence and reply == -1:
             raise LeaseLost("Another instance of the agent took over this work.")
-        return int(reply)
+        return reply
 
     def _resubscribe(self) -> list[Command]:
         return [("SUBSCRIBE", channel) for channel in self._subscribers]

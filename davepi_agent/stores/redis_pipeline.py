@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -71,7 +72,7 @@ class Pipeline:
                     await together([self._write(), self._read()])
                 except Exception as error:
                     if self.fault is None:
-                        log.warning("Redis is out of reach: %s", _describe(error))
+                        log.warning("Redis is out of reach: %s", describe(error))
                     self.fault = error
                 self._fail_all()
                 await self._connection.disconnect(nowait=True)
@@ -109,7 +110,7 @@ class Pipeline:
                 # After a failover, a new connection finds the new primary.
                 raise
             except exceptions.ResponseError as error:
-                log.warning("Redis refused a command: %s", _describe(error))
+                log.warning("Redis refused a command: %s", describe(error))
                 reply = error
             if self._on_message and isinstance(reply, list) and reply[0] == b"message":
                 self._on_message(reply[1], reply[2])
@@ -129,7 +130,11 @@ def _settle(request: _Request, reply: object) -> None:
         request[1].set_result(reply)
 
 
-def _describe(error: Exception) -> str:
+def describe(error: Exception) -> str:
     """Redis may quote a command, and so a password, in its errors. Those of the socket and our own are safe."""
     safe = isinstance(error, ConfigError) or type(error) is exceptions.ConnectionError
-    return str(error) if safe else type(error).__name__
+    if safe:
+        return str(error)
+    # A refusal's first word is its code, such as MISCONF for a disk that Redis cannot write to.
+    code = re.match(r"[A-Z]{3,}(?= )", str(error))
+    return f"{type(error).__name__} {code[0]}" if code else type(error).__name__

@@ -27,21 +27,13 @@ class Lease:
     async def acquire(cls, store: Store, name: str, wait: float | None = 0) -> "Lease | None":
         """Take the lease, waiting up to `wait` seconds (None: for ever) for its holder."""
         fence = Fence(f"lease:{name}", secrets.token_hex(16).encode())
-        if await store.swap(fence.key, None, fence.token, LEASE_SECONDS):
-            return cls(store, fence)
-        if wait == 0:
-            return None
-        give_up = None if wait is None else time.monotonic() + wait
-        released = asyncio.Event()
-        async with store.subscribe(fence.key, lambda _: released.set()):
-            while not await store.swap(fence.key, None, fence.token, LEASE_SECONDS):
-                if give_up is not None and time.monotonic() >= give_up:
-                    return None
-                # A holder that died announces nothing.
-                async with at_most(RETRY_SECONDS):
-                    await released.wait()
-                released.clear()
-        return cls(store, fence)
+        try:
+            taken = await store.swap(fence.key, None, fence.token, LEASE_SECONDS)
+            return cls(store, fence) if taken or (wait != 0 and await _wait_for(store, fence, wait)) else None
+        except asyncio.CancelledError:
+            # The request may be on its way. The store keeps the order, so this finds out.
+            await asyncio.shield(_let_go(store, fence))
+            raise
 
     async def confirm(self) -> None:
         """Renew now, or raise `LeaseLost`. Called just before a write that the store cannot fence."""
@@ -50,10 +42,7 @@ class Lease:
 
     async def release(self) -> None:
         self._renewal.cancel()
-        # It expires by itself if the store is down.
-        with contextlib.suppress(Unavailable):
-            if await self._store.swap(self.fence.key, self.fence.token, None):
-                await self._store.publish(self.fence.key, b"")
+        await asyncio.shield(_let_go(self._store, self.fence))
 
     async def _keep(self) -> None:
         # A task that ends as cancelled is in a cycle with its traceback, which would keep the holder in memory.
@@ -70,6 +59,27 @@ class Lease:
                     with contextlib.suppress(Unavailable):
                         await self.confirm()
                         expiry.reschedule(asked + LEASE_SECONDS)
+
+
+async def _wait_for(store: Store, fence: Fence, wait: float | None) -> bool:
+    give_up = None if wait is None else time.monotonic() + wait
+    released = asyncio.Event()
+    async with store.subscribe(fence.key, lambda _: released.set()):
+        while not await store.swap(fence.key, None, fence.token, LEASE_SECONDS):
+            if give_up is not None and time.monotonic() >= give_up:
+                return False
+            # A holder that died announces nothing.
+            async with at_most(RETRY_SECONDS):
+                await released.wait()
+            released.clear()
+    return True
+
+
+async def _let_go(store: Store, fence: Fence) -> None:
+    # It expires by itself if the store is down.
+    with contextlib.suppress(Unavailable):
+        if await store.swap(fence.key, fence.token, None):
+            await store.publish(fence.key, b"")
 
 
 async def is_held(store: Store, name: str) -> bool:
@@ -105,4 +115,4 @@ async def holding(store: Store, name: str, wait: float | None = None) -> AsyncIt
         raise LeaseLost("Another instance of the agent took over this work.") from None
     finally:
         lease.on_lost = lambda: None
-        await asyncio.shield(lease.release())
+        await lease.release()

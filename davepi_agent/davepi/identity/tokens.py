@@ -6,7 +6,6 @@ it is sent, and put back only when the backend is known not to have spent it.
 
 import asyncio
 import contextlib
-import math
 import secrets
 import time
 from dataclasses import replace
@@ -26,8 +25,6 @@ from .links import LINK_SECONDS, Grant, Link, Links
 ENDED = "Your link to your dAvePi account has ended. Please link it again."
 SAVE_SECONDS = 60
 CLOSE_SECONDS = 10
-# A little over the pause between a daemon's own checks, so that a turn seldom has to make one.
-TRUST_SECONDS = 15
 
 
 class UserCredentials:
@@ -35,7 +32,6 @@ class UserCredentials:
         self._http, self._links, self._store, self._skew_seconds = http, links, links.store, skew_seconds
         self._lookups: dict[tuple[str, str | None], asyncio.Task[Link | AgentError]] = {}
         self._tasks = Tasks()
-        self._checked_at = -math.inf
 
     def is_tenant(self, caller: Caller) -> bool:
         return caller.kind == "linked"
@@ -49,11 +45,10 @@ class UserCredentials:
     async def check_backend(self) -> None:
         """Raises unless a refresh is likely to get its reply. Logging out a made-up token needs the database as a
         refresh does, and has no rate limit."""
-        began = time.monotonic()
         reply = await self._http.request("POST", "/auth/logout", body=encode({"refreshToken": secrets.token_hex(16)}))
-        if reply.status >= 500:
+        # A proxy's 429 says nothing about the database.
+        if reply.status >= 500 or reply.status == 429:
             raise reply.failure
-        self._checked_at = began
 
     async def close(self) -> None:
         await self._tasks.close(CLOSE_SECONDS)
@@ -112,8 +107,7 @@ class UserCredentials:
         if not link.grant.refresh_token or link.grant.issued_at <= float(await self._store.get(signed_out) or -1):
             raise Unlinked(ENDED)
         # A token that is sent into an outage may be spent, and its user must then link again.
-        if self._checked_at < max(self._http.failed_at, time.monotonic() - TRUST_SECONDS):
-            await self.check_backend()
+        await self.check_backend()
         struck = _struck(link)
         if not await self._links.swap(link.sender, link, struck):
             raise Unlinked(ENDED)

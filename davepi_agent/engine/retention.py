@@ -1,0 +1,52 @@
+"""Applies a changed AGENT_RETENTION_DAYS to the conversations that are already stored."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+
+from davepi_agent.core.concurrency.leases import holding
+from davepi_agent.core.errors import LeaseLost, Unavailable
+from davepi_agent.core.store import Store
+
+from .stored_format import decode_header
+
+log = logging.getLogger(__name__)
+
+# The retention that every stored conversation is known to have.
+APPLIED = "retention"
+# In a rolling restart, replicas go on writing with the old setting for a while.
+ROLLOUT_SECONDS = 600
+RETRY_SECONDS = 10
+
+
+async def apply_retention(store: Store, seconds: float) -> None:
+    wanted = repr(float(seconds)).encode()
+    while True:
+        try:
+            if await store.get(APPLIED) != wanted:
+                await store.delete(APPLIED)
+                await _expire_all(store, seconds)
+                if store.shared:
+                    await asyncio.sleep(ROLLOUT_SECONDS)
+                    await _expire_all(store, seconds)
+                await store.put(APPLIED, wanted, None)
+            return
+        except (Unavailable, LeaseLost):
+            await asyncio.sleep(RETRY_SECONDS)
+
+
+async def _expire_all(store: Store, seconds: float) -> None:
+    families = defaultdict(list)
+    for name in await store.scan("conversation:"):
+        # Every key of a conversation starts with its header's: the kind, the owner and the id.
+        families[":".join(name.split(":")[:3])].append(name)
+    for stem, names in families.items():
+        async with holding(store, stem):
+            if stored := await store.get(stem):
+                left = decode_header(stored).last_turn_at + seconds - time.time()
+                for name in names:
+                    # How far the copy has got must outlast a conversation that may still go on.
+                    await store.expire(name, left + seconds if name == f"{stem}:mirror" and left > 0 else left)
+    if families:
+        log.info("AGENT_RETENTION_DAYS now holds for all %d stored conversations", len(families))
