@@ -14,8 +14,7 @@ class Webhook:
     def __init__(self, routes: Sequence[web.RouteDef]) -> None:
         app = web.Application(client_max_size=MAX_BODY_BYTES)
         app.add_routes(routes)
-        # No access log: a verification request has its token in the URL.
-        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=SHUTDOWN_SECONDS)
+        self._runner = web.AppRunner(app, shutdown_timeout=SHUTDOWN_SECONDS)
         self._path = routes[0].path
         self.url = ""
 

@@ -74,6 +74,7 @@ def base_settings(llm, backend, owner):
     return llm.settings("anthropic") | {
         "davepi_url": backend.url,
         "davepi_bearer": backend.api_key(owner),
+        "davepi_retry_seconds": 0,
         "store_url": "memory:",
         "agent_http_port": 0,
         "agent_shutdown_seconds": 0,

@@ -10,6 +10,7 @@ from davepi_agent.core.callers import Caller, Sender
 from davepi_agent.core.channel import Host
 from davepi_agent.core.concurrency.rate_limits import spend
 from davepi_agent.core.errors import NotAllowed, Unlinked
+from davepi_agent.core.requests import VISITORS_PER_ADDRESS
 
 from .responses import LinkNeeded, Unauthorized
 from .settings import HttpSettings, is_loopback, origin_of
@@ -19,8 +20,6 @@ COOKIE = "davepi_agent_session"
 VISITOR_HEADER = "X-Agent-Visitor"
 NEW_VISITOR = web.RequestKey("new_visitor", str)
 OPERATOR = Sender("http", "local", standing="operator")
-# One address may be a whole office, so it gets the messages of this many visitors.
-VISITORS_PER_ADDRESS = 10
 PREFLIGHT = {
     "Access-Control-Allow-Methods": "GET, POST, DELETE",
     "Access-Control-Allow-Headers": f"Authorization, Content-Type, Last-Event-ID, {VISITOR_HEADER}",
@@ -70,10 +69,12 @@ class Auth:
         origin = request.headers.get("Origin")
         return origin is None or origin == self._own_origin or origin.partition("://")[2] == request.host
 
-    async def count_message(self, request: web.Request, caller: Caller) -> None:
-        """The agent limits each visitor. This stops one address from multiplying that by collecting tokens."""
-        if caller.kind == "visitor":
-            await self._spend(request, "messages", VISITORS_PER_ADDRESS)
+    async def count_message(self, request: web.Request, caller: Caller) -> str:
+        """Stops one address from multiplying a visitor's limits by collecting tokens. Returns `TurnRequest.address`."""
+        if caller.kind != "visitor":
+            return ""
+        await self._spend(request, "messages", VISITORS_PER_ADDRESS)
+        return self._address(request)
 
     async def link_url(self, request: web.Request) -> str:
         assert self._host.linking

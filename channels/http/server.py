@@ -9,7 +9,7 @@ from davepi_agent.core.callers import Sender
 from davepi_agent.core.channel import Channel, Check, Health, Host
 from davepi_agent.core.errors import ConfigError, Unavailable
 
-from ..listening import listen, local_url
+from ..listening import close_port, listen, local_url
 from .api.chat import ChatRoutes
 from .api.history import HistoryRoutes
 from .api.sessions import SessionRoutes
@@ -45,14 +45,17 @@ class HttpChannel(Channel):
             ]
         )
         # Cancelling the handler is how a turn learns at once that its listener has gone.
-        self._runner = web.AppRunner(
-            self.application, access_log=None, handler_cancellation=True, shutdown_timeout=FLUSH_SECONDS
-        )
+        self._runner = web.AppRunner(self.application, handler_cancellation=True, shutdown_timeout=FLUSH_SECONDS)
 
     async def start(self) -> None:
         settings = self._settings
         variables = f"{'AGENT_HTTP_PORT' if settings.port is None else 'PORT'} or AGENT_HTTP_HOST"
         self.url = await listen(self._runner, settings.agent_http_host, settings.listen_port, variables)
+
+    async def pause(self) -> None:
+        # A balancer then turns to another replica. A lone daemon stays open, for its running turns' approvals.
+        if self._host.store.shared:
+            await close_port(self._runner)
 
     async def stop(self) -> None:
         if self._runner.server:

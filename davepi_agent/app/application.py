@@ -10,9 +10,10 @@ from zoneinfo import ZoneInfo
 from davepi_agent.core.channel import Branding, Channel, Host
 from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.concurrency.tasks import Tasks
-from davepi_agent.core.errors import ConfigError, Unavailable
+from davepi_agent.core.errors import ConfigError
 from davepi_agent.core.model import Model
 from davepi_agent.core.settings import S
+from davepi_agent.engine.retention import apply_retention
 from davepi_agent.schedules.clock import Clock
 from davepi_agent.schedules.entries import Job
 from davepi_agent.schedules.job import ScheduledSkill
@@ -114,6 +115,8 @@ class App:
             await channel.start()
             log.info("Channel %s: %s", name, channel.health().detail or channel.health().state)
         self.warm_up()
+        self._tasks.spawn(self.store.fault())
+        self._tasks.spawn(apply_retention(self.agent.conversations.store, self.settings.agent_retention_days * 86_400))
         for clock in clocks.values():
             self._tasks.spawn(clock.keep_time())
 
@@ -153,11 +156,7 @@ class App:
     async def not_ready(self) -> str | None:
         if not self.agent.accepting:
             return "The agent is shutting down."
-        try:
-            await self.store.get("ready")
-        except Unavailable as error:
-            return str(error)
-        return None
+        return "The agent's store cannot be written. The log says why." if await self.store.fault() else None
 
     def metrics(self) -> bytes:
         return self._components.telemetry.metrics()

@@ -16,12 +16,15 @@ from davepi_agent.engine.approvals import Approvals
 from davepi_agent.engine.conversations import StoredConversations
 from davepi_agent.engine.exports import StoredExports
 from davepi_agent.engine.prompt import INSTRUCTIONS
+from davepi_agent.engine.quotas import MeteredModel, Quotas, QuotaSettings
 from davepi_agent.engine.run import Dependencies
+from davepi_agent.engine.usage import UsageLog
 from davepi_agent.mcp_servers.toolset import McpServers
 from davepi_agent.render.drawing import ChartImages
 from davepi_agent.stores import open_store
 from davepi_agent.tools.combined import Combined
 from davepi_agent.tools.functions import Function, Functions
+from davepi_agent.tools.metered import Metered
 
 from .agent_file import AgentFile, SpecialistEntry
 from .data_tools import with_data_tools
@@ -56,7 +59,7 @@ async def assemble(
         on_close = cleanup.push_async_callback
         telemetry, models = Telemetry(settings.agent_trace), Models(environment, file.team)
         on_close(models.close)
-        model = WatchedModel(given or models.of(), telemetry)
+        model = MeteredModel(WatchedModel(given or models.of(), telemetry))
         store, transcripts = await _open_stores(settings, daemon, cleanup)
         conversations = StoredConversations(transcripts, settings.agent_retention_days * 86_400)
         exports = StoredExports(transcripts)
@@ -73,7 +76,8 @@ async def assemble(
         on_close(charts.close)
 
         def model_of(specialist: SpecialistEntry) -> Model:
-            return WatchedModel(models.of(specialist), telemetry) if specialist.model or specialist.provider else model
+            own_model = specialist.model or specialist.provider
+            return MeteredModel(WatchedModel(models.of(specialist), telemetry)) if own_model else model
 
         own = Functions(functions) if functions else None
         sources = Combined([*filter(None, [own]), *(davepi.toolsets if davepi else ()), *filter(None, [servers])])
@@ -81,7 +85,7 @@ async def assemble(
         snapshots, timeout = davepi.snapshots if davepi else None, settings.agent_approval_timeout_ms
         dependencies = Dependencies(
             model=model,
-            toolbox=build_toolbox(settings, tools, file.team, model_of, snapshots),
+            toolbox=build_toolbox(settings, Metered(tools), file.team, model_of, snapshots),
             conversations=conversations,
             approvals=Approvals(store),
             snapshots=snapshots,
@@ -92,9 +96,10 @@ async def assemble(
             session_idle_seconds=settings.agent_session_idle_seconds,
             approval_seconds=timeout and timeout / 1000,
         )
+        quotas = Quotas(store, environment.read(QuotaSettings), UsageLog(store, settings.agent_timezone))
         limits = settings.agent_max_turns, settings.agent_rate_limit_per_minute
         return Components(
-            agent=AgentEngine(dependencies, store, *limits, telemetry.observe),
+            agent=AgentEngine(dependencies, quotas, *limits, telemetry.observe),
             store=store,
             exports=exports,
             davepi=davepi,

@@ -1,6 +1,5 @@
 """The `schedule` commands."""
 
-import time
 from datetime import datetime, tzinfo
 
 import click
@@ -39,7 +38,7 @@ async def _list() -> None:
         for name, clock in clocks.items():
             zone = clock.skill.zone
             click.echo(f'{name}: "{clock.skill.job.skill}" at {clock.cron} ({zone})')
-            click.echo(f"  {_when(clock.next_tick(time.time()), zone)}  next")
+            click.echo(f"  {_when(await clock.next_run(), zone)}  next")
             for past in (await clock.skill.history())[:SHOWN_RUNS]:
                 click.echo(f"  {_when(past.started_at, zone)}  {past.outcome} {past.text}".rstrip())
 

@@ -58,6 +58,12 @@ class Overloaded(RateLimited):
     code = "OVERLOADED"
 
 
+class BudgetExceeded(RateLimited):
+    """The caller has spent their day's tokens or storage. It can also end a turn."""
+
+    code = "BUDGET_EXCEEDED"
+
+
 class Unavailable(AgentError):
     """The daemon cannot take a turn now: it is stopping, or its store is out of reach."""
 
@@ -89,6 +95,10 @@ class ContextOverflow(ModelError):
 
 class StepLimit(AgentError):
     code = "STEP_LIMIT"
+
+
+class TurnTimeout(AgentError):
+    code = "TURN_TIMEOUT"
 
 
 class BackendError(AgentError):

@@ -6,11 +6,14 @@ import time
 from collections.abc import AsyncIterator
 
 from .events import Done, Event, Failed, Token
+from .requests import TurnRequest
 
 
 class Feed:
-    def __init__(self, turn_id: str) -> None:
+    def __init__(self, turn_id: str, request: TurnRequest | None = None) -> None:
         self.turn_id = turn_id
+        # What the turn was asked. None only where a restart of a shared store has lost it.
+        self.request = request
         # An event's number is its position here.
         self.events: list[Event] = []
         self.finished = False

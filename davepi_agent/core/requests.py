@@ -9,7 +9,10 @@ from .parts import Part, Text
 from .store import key
 
 MAX_TEXT_LENGTH = 100_000
+MAX_VISITOR_TEXT_LENGTH = 4000
 MAX_ID_LENGTH = 200
+# One address may be a whole office, so it gets the limits of this many visitors.
+VISITORS_PER_ADDRESS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +58,8 @@ class TurnRequest:
     resumable: bool = True
     # What came with the person's own words.
     attached: tuple[Part, ...] = ()
+    # Where a visitor is on the network. All at one address share a limit, since visitors can take new ids.
+    address: str = ""
 
     @property
     def parts(self) -> tuple[Part, ...]:

@@ -2,9 +2,11 @@
 
 Each method is atomic, and raises `Unavailable` when the store is out of reach. A key holds a value, a list or an
 index. A `ttl` is in seconds from now; None keeps the key for good.
+
+A write made for a running turn is charged to it, and a large one without a fence may raise `StorageLimit`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Protocol
@@ -54,10 +56,22 @@ class Store(Protocol):
     async def index(self, key: str, member: str, score: float, ttl: float | None) -> None:
         """Add a member to an ordered set, or move it, and renew the set's `ttl`."""
 
+    async def tally(self, key: str, amounts: Mapping[str, int], ttl: float | None) -> list[int]:
+        """Add to the scores of members of an ordered set, renew its `ttl`, and return their new scores."""
+
     async def unindex(self, key: str, member: str) -> None: ...
 
     async def ranked(self, key: str, below: float | None = None, limit: int | None = None) -> list[tuple[str, float]]:
         """Members with their scores, highest first."""
+
+    async def scan(self, prefix: str) -> list[str]:
+        """The keys that start so. It reads through the whole store, so it is for rare upkeep."""
+
+    async def expire(self, key: str, ttl: float) -> None:
+        """Give a key, if it exists, a new `ttl`. At 0 or less it is gone."""
+
+    async def fault(self, thorough: bool = False) -> str | None:
+        """Try a write, and say why it failed, for the operator. `thorough` may read the whole store."""
 
     async def publish(self, topic: str, message: bytes) -> int:
         """Hand a message to those subscribed right now, on any replica. Returns 0 if there are none."""

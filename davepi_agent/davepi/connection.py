@@ -48,7 +48,7 @@ class DavepiConnection:
         self._problem, self._agent_key = "", settings.agent_key
         self._tasks = Tasks()
         self._cleanup = contextlib.AsyncExitStack()
-        http = Http(settings.davepi_url, settings.davepi_timeout_seconds)
+        http = Http(settings.davepi_url, settings.davepi_timeout_seconds, settings.davepi_retry_seconds)
         self._cleanup.push_async_callback(http.close)
 
         self.access: Access = LinkedAccess(links) if links else ServiceAccess(settings)
@@ -66,7 +66,7 @@ class DavepiConnection:
         self.columns = ResourceColumns(settings.agent_timezone.key)
         dates = Dates(self.backend, settings.agent_timezone)
         self.paging = Paging(self.backend, self.discovery, dates)
-        self.snapshots = DavepiSnapshots(self.backend, operators, settings.agent_persona_cache_ttl_seconds)
+        self.snapshots = DavepiSnapshots(self.backend, operators, store, settings.agent_persona_cache_ttl_seconds)
 
         self.toolsets: list[Toolset] = [DavepiTools(self.backend, self.discovery, dates, alone)]
         if settings.agent_key or team:
@@ -84,6 +84,7 @@ class DavepiConnection:
     def start(self) -> None:
         """Begin the background work of a daemon."""
         self._tasks.spawn(self._watch())
+        self._tasks.spawn(self.snapshots.follow_replicas())
         if self._agent_key:
             self._tasks.spawn(self.snapshots.keep_warm(self._agent_key))
         if self.mirror:

@@ -24,6 +24,7 @@ class DavepiSettings(EnvSettings):
     davepi_bearer: SecretStr | None = None
     davepi_client_id: str | None = None
     davepi_timeout_seconds: PositiveFloat = 30
+    davepi_retry_seconds: Seconds = 10
 
     agent_auth_mode: Annotated[Literal["service", "per-user"], Lowercase] = "service"
     agent_link_base_url: BaseUrl | None = None

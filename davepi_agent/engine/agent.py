@@ -14,10 +14,16 @@ from davepi_agent.core.errors import Cancelled, InvalidRequest, LeaseLost, NotFo
 from davepi_agent.core.events import Done, Failed, Rendered, ToolReturned
 from davepi_agent.core.feeds import Feed
 from davepi_agent.core.parts import text_of
-from davepi_agent.core.requests import MAX_ID_LENGTH, MAX_TEXT_LENGTH, ConversationRef, TurnRequest
-from davepi_agent.core.store import Store
+from davepi_agent.core.requests import (
+    MAX_ID_LENGTH,
+    MAX_TEXT_LENGTH,
+    MAX_VISITOR_TEXT_LENGTH,
+    ConversationRef,
+    TurnRequest,
+)
 
 from . import relay
+from .quotas import Meter, Quotas
 from .run import Dependencies, Run
 from .turn import Turn, stop_topic, turn_topic, unheard_topic
 
@@ -29,12 +35,13 @@ Observer = Callable[[Turn], contextlib.AbstractContextManager[object]]
 
 class AgentEngine:
     def __init__(
-        self, dependencies: Dependencies, store: Store, max_turns: int, turns_per_minute: int, observe: Observer
+        self, dependencies: Dependencies, quotas: Quotas, max_turns: int, turns_per_minute: int, observe: Observer
     ) -> None:
         """`observe` is entered around every turn, inside the turn's task, and left after its last event."""
         self.conversations = dependencies.conversations
+        self.usage, self._quotas = quotas.usage, quotas
         self.accepting = True
-        self._dependencies, self._store, self._observe = dependencies, store, observe
+        self._dependencies, self._store, self._observe = dependencies, quotas.store, observe
         self._max_turns, self._turns_per_minute = max_turns, turns_per_minute
         self._running: dict[str, Turn] = {}
         self._finished: TTLCache[str, Feed] = TTLCache(KEPT_BYTES, relay.RESUME_SECONDS, getsizeof=_bytes_held)
@@ -53,10 +60,11 @@ class AgentEngine:
         # Before anyone learns the turn's id, since their next request may go to another replica.
         async with contextlib.AsyncExitStack() as held:
             await self._connect(turn, topic, lease, held)
+            meter = await held.enter_async_context(self._quotas.admit(request))
             # Others may have started while this one waited for the store.
             self._require_room()
             self._running[topic] = turn
-            self._work.spawn(self._run(turn, topic, lease, held.pop_all()))
+            self._work.spawn(self._run(turn, topic, lease, meter, held.pop_all()))
         with turn.listening() as feed:
             yield feed
 
@@ -95,12 +103,15 @@ class AgentEngine:
             turn.stop(Cancelled("The agent is restarting, so this was cut off. Please ask again."))
         await self._work.close(HANDOVER_SECONDS)
         await self._chores.close(relay.RELAY_SECONDS * 2)
+        await self.usage.close()
 
     async def _admit(self, request: TurnRequest) -> None:
         if not (text := text_of(request.parts)).strip():
             raise InvalidRequest("The message is empty.")
         if len(text) > MAX_TEXT_LENGTH:
             raise InvalidRequest(f"The message is longer than {MAX_TEXT_LENGTH:,} characters.")
+        if request.caller.kind == "visitor" and len(request.text) > MAX_VISITOR_TEXT_LENGTH:
+            raise InvalidRequest(f"The message is longer than {MAX_VISITOR_TEXT_LENGTH:,} characters.")
         if request.conversation and not 0 < len(request.conversation.id) <= MAX_ID_LENGTH:
             raise InvalidRequest(f"A conversation id has 1 to {MAX_ID_LENGTH} characters.")
         self._require_room()
@@ -128,7 +139,9 @@ class AgentEngine:
             raise TurnActive("This conversation is still answering the previous message.")
         return lease
 
-    async def _run(self, turn: Turn, topic: str, lease: Lease | None, held: contextlib.AsyncExitStack) -> None:
+    async def _run(
+        self, turn: Turn, topic: str, lease: Lease | None, meter: Meter, held: contextlib.AsyncExitStack
+    ) -> None:
         current_turn.set(turn.feed.turn_id)
         if self._store.shared and not turn.request.in_session:
             self._chores.spawn(relay.copy_out(self._store, topic, turn.feed))
@@ -136,7 +149,8 @@ class AgentEngine:
             ending: Done | Failed = Failed(Unavailable.code, "The agent could not run this. Try again in a moment.")
             try:
                 async with held:
-                    ending = await Run(self._dependencies, turn, lease).to_end()
+                    with meter.running(turn):
+                        ending = await Run(self._dependencies, turn, lease).to_end()
             finally:
                 # Last, so that whoever reads the ending finds the transcript saved and the conversation free.
                 turn.feed.emit(ending)
@@ -164,11 +178,13 @@ class AgentEngine:
         if self._store.shared:
             await held.enter_async_context(self._store.subscribe(topic, on_message))
             if not turn.request.in_session:
-                await relay.announce(self._store, topic)
+                await relay.announce(self._store, topic, turn.request)
 
 
 def _bytes_held(feed: Feed) -> int:
     size = 1000 + 130 * len(feed.events)
+    if asked := feed.request:
+        size += len(asked.text) + sum(len(line.content) + 100 for line in asked.history)
     for event in feed.events:
         if isinstance(event, (ToolReturned, Done)):
             size += len(event.text)

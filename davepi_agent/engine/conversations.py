@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from cachetools import LRUCache
@@ -36,8 +36,8 @@ class Mirror(Protocol):
 
     async def restore(self, ref: ConversationRef) -> list[DialogueLine]: ...
 
-    async def summaries(self, caller: Caller) -> list[Summary]:
-        """The caller's mirrored conversations on their own channel."""
+    async def summaries(self, caller: Caller, optional: bool) -> list[Summary]:
+        """The caller's mirrored conversations on their own channel. If `optional`, an outage gives none."""
 
 
 @dataclass(slots=True)
@@ -180,7 +180,7 @@ class StoredConversations:
         found = {
             name: Summary(name, head.preview, at) for (name, at), head in zip(ranked, headers, strict=True) if head
         }
-        mirrored = await self.mirror.summaries(caller) if self.mirror else []
+        mirrored = await self.mirror.summaries(caller, optional=bool(found)) if self.mirror else []
         earlier = (summary for summary in mirrored if before is None or summary.last_turn_at < before)
         for summary in sorted(earlier, key=_latest_first):
             if sum(each.last_turn_at > summary.last_turn_at for each in found.values()) >= limit:
@@ -213,7 +213,8 @@ class StoredConversations:
         # An index that is in use never expires, so each new conversation clears out a few that have.
         index = key("conversations", ref.owner)
         for expired, _ in await self.store.ranked(index, time.time() - self._retention_seconds, 4):
-            await self.store.unindex(index, expired)
+            if not await self.exists(replace(ref, id=expired)):
+                await self.store.unindex(index, expired)
         transcript = Transcript()
         for line in restored or history:
             transcript.add(line.as_message())

@@ -5,10 +5,11 @@ import contextlib
 import math
 from collections.abc import AsyncIterator
 
-from davepi_agent.core.codec import encode
+from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.errors import NotFound, Unavailable
 from davepi_agent.core.events import Event, Failed
 from davepi_agent.core.feeds import Feed
+from davepi_agent.core.requests import TurnRequest
 from davepi_agent.core.store import Store
 
 from .stored_format import decode_event
@@ -40,9 +41,9 @@ class _Copy(Feed):
         return batch or list(untold)
 
 
-async def announce(store: Store, topic: str) -> None:
-    """Store an empty first batch, so that the turn is known even if its replica dies before any event."""
-    await store.append(f"{topic}:events", [b"0"], RUNNING_SECONDS)
+async def announce(store: Store, topic: str, request: TurnRequest | None = None) -> None:
+    """Store the request as a first batch, so that the turn is known even if its replica dies before any event."""
+    await store.append(f"{topic}:events", [b"0 " + encode(request)], RUNNING_SECONDS)
 
 
 async def copy_out(store: Store, topic: str, feed: Feed) -> None:
@@ -70,9 +71,10 @@ async def count_as_listener(turn: Turn) -> None:
 
 @contextlib.asynccontextmanager
 async def following(store: Store, topic: str, turn_id: str) -> AsyncIterator[Feed]:
-    if not await store.read(f"{topic}:events", 0, 1):
+    if not (first := await store.read(f"{topic}:events", 0, 1)):
         raise NotFound("No such turn.")
-    feed = _Copy(turn_id)
+    request = first[0].removeprefix(b"0 ") if first[0].startswith(b"0 {") else None
+    feed = _Copy(turn_id, decode(TurnRequest, request) if request else None)
     copying = asyncio.create_task(_copy_in(store, topic, feed))
     # No reader is left waiting on an event that cannot be read, such as one from a newer replica.
     copying.add_done_callback(lambda _: feed.break_off("INTERRUPTED", INTERRUPTED))
@@ -97,7 +99,7 @@ async def _copy_in(store: Store, topic: str, feed: _Copy) -> None:
             position, last = position + len(items[1:]), items[-1:]
             for item in items:
                 first, *events = item.split(b"\n")
-                if (known := len(feed.events) - int(first)) >= 0:
+                if (known := len(feed.events) - int(first.partition(b" ")[0])) >= 0:
                     for event in events[known:]:
                         feed.emit(decode_event(event))
         except Unavailable as error:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import tzinfo
 from functools import partial
 
+from davepi_agent.core.concurrency.budgets import deadline_paused
 from davepi_agent.core.concurrency.leases import Lease, through_outage
 from davepi_agent.core.concurrency.tasks import together
 from davepi_agent.core.context import TurnContext
@@ -107,7 +108,8 @@ class Run:
         self._turn.pending.add(outcome := asyncio.get_running_loop().create_future())
         try:
             seconds = self._dependencies.approval_seconds or request.approval_seconds
-            return await approvals.wait(request, writes, self._context.emit, outcome, seconds)
+            with deadline_paused():
+                return await approvals.wait(request, writes, self._context.emit, outcome, seconds)
         finally:
             self._turn.pending.discard(outcome)
 

@@ -31,7 +31,7 @@ def unheard_topic(ref: ConversationRef) -> str:
 class Turn:
     def __init__(self, request: TurnRequest, store: Store, tasks: Tasks) -> None:
         self.request = request
-        self.feed = Feed(secrets.token_hex(12))
+        self.feed = Feed(secrets.token_hex(12), request)
         self.listeners = 0
         # Decisions that the turn is waiting for.
         self.pending: set[asyncio.Future[Outcome]] = set()

@@ -12,7 +12,7 @@ from typing import Literal
 from davepi_agent.core.callers import Caller, Sender
 from davepi_agent.core.channel import Channel, Destination, Host
 from davepi_agent.core.codec import decode, encode
-from davepi_agent.core.errors import AgentError, NotFound
+from davepi_agent.core.errors import AgentError, BackendError, BackendUnauthorized, NotFound
 from davepi_agent.core.events import Done, Event, Failed, Rendered, Token, ToolCalled
 from davepi_agent.core.requests import TurnRequest
 from davepi_agent.core.store import key
@@ -73,6 +73,14 @@ class ScheduledSkill:
     async def history(self) -> tuple[JobRun, ...]:
         return (await self._history()).runs
 
+    async def require_backend(self) -> None:
+        """Raises `BackendError` if a run would meet an outage. Any other fault is left for the run to report."""
+        try:
+            await self.load_skill(await self.host.access.admit(self._sender()), self.job.skill)
+        except AgentError as error:
+            if isinstance(error, BackendError) and not isinstance(error, BackendUnauthorized):
+                raise
+
     async def fail(self, started_at: float, reason: str) -> JobRun:
         """Post a notice, so that a failure is not taken for a quiet day."""
         log.error("Schedule %s failed: %s", self.job.name, reason)
@@ -118,7 +126,7 @@ class ScheduledSkill:
         last = (await self._history()).last_success
         since = (
             f"The last run was at {datetime.fromtimestamp(last, self.zone):%Y-%m-%dT%H:%M:%S%z}."
-            if last
+            if last and last <= time.time()
             else "This is the first run."
         )
         text = (

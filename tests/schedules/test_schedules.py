@@ -221,7 +221,7 @@ async def test_an_unforeseen_error_does_not_end_the_schedule(make_clock, slack, 
     monkeypatch.setattr("davepi_agent.schedules.clock.RETRY_SECONDS", 0)
     clock = await make_clock(cron="* * * * * *")
     await clock.catch_up(time.time() - 5)
-    skill = replace(clock.skill, load_skill=AsyncMock(side_effect=chain([KeyError()], repeat("Report."))))
+    skill = replace(clock.skill, load_skill=AsyncMock(side_effect=chain(["Report.", KeyError()], repeat("Report."))))
     ticking = asyncio.create_task(replace(clock, skill=skill).keep_time())
     await until(lambda: "ok" in posted(slack))
     ticking.cancel()

@@ -4,7 +4,6 @@ import contextlib
 from typing import Annotated, Literal
 
 from aiohttp import web
-from cachetools import LRUCache
 from pydantic import Field
 
 from davepi_agent.core.agent import AgentService
@@ -20,8 +19,6 @@ from ..auth import Auth
 from ..responses import Body, LinkNeeded, Refusal, json_reply, read_body
 from . import event_json
 from .streams import APPROVAL_SECONDS, TURN_HEADER, event_stream, frame
-
-REMEMBERED_BYTES = 4_000_000
 
 
 class HistoryLine(Body):
@@ -44,8 +41,6 @@ class Decision(Body):
 class ChatRoutes:
     def __init__(self, agent: AgentService, auth: Auth) -> None:
         self._agent, self._auth = agent, auth
-        # What recent turns were asked, for the history in the `final` of a resumed stream.
-        self._asked: LRUCache[str, TurnRequest] = LRUCache(REMEMBERED_BYTES, getsizeof=_size)
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -60,7 +55,7 @@ class ChatRoutes:
         body = await read_body(request, ChatBody)
         if not body.message.strip():
             raise InvalidRequest("message: it is empty")
-        await self._auth.count_message(request, caller)
+        address = await self._auth.count_message(request, caller)
         conversation_id = body.conversation_id or (caller.user_id if caller.kind == "linked" else None)
         asked = TurnRequest(
             caller,
@@ -69,12 +64,12 @@ class ChatRoutes:
             tuple(DialogueLine.of(line.role, line.content) for line in body.history or () if line.content.strip()),
             approvals="live" if body.approvals and body.stream else "code",
             approval_seconds=APPROVAL_SECONDS,
+            address=address,
         )
         async with self._agent.turn(asked) as feed:
             if not body.stream:
                 return await self._whole(request, feed, asked)
-            self._asked[feed.turn_id] = asked
-            return await self._stream(request, caller, feed, 0, asked)
+            return await self._stream(request, caller, feed, 0)
 
     async def _resume(self, request: web.Request) -> web.StreamResponse:
         caller = await self._auth.caller(request)
@@ -83,7 +78,7 @@ class ChatRoutes:
         if not (seen.isascii() and seen.isdigit() and len(seen) < 10):
             raise InvalidRequest("Last-Event-ID: it must be the id of one of this turn's events")
         async with self._agent.resume(caller, turn_id) as feed:
-            return await self._stream(request, caller, feed, int(seen), self._asked.get(turn_id))
+            return await self._stream(request, caller, feed, int(seen))
 
     async def _cancel(self, request: web.Request) -> web.Response:
         turn_id = request.match_info["turnId"]
@@ -96,9 +91,7 @@ class ChatRoutes:
         await self._agent.decide(caller, approval_id, approved)
         return json_reply({"approvalId": approval_id, "approved": approved})
 
-    async def _stream(
-        self, request: web.Request, caller: Caller, feed: Feed, seen: int, asked: TurnRequest | None
-    ) -> web.StreamResponse:
+    async def _stream(self, request: web.Request, caller: Caller, feed: Feed, seen: int) -> web.StreamResponse:
         """Frame n is the turn's nth event. A turn that succeeds has one frame more: `done`, after `final`."""
         turn_id, count = feed.turn_id, seen
         async with event_stream(request, turn_id) as response:
@@ -107,7 +100,7 @@ class ChatRoutes:
                 for event in event_json.for_caller(caller, batch):
                     count += 1
                     if isinstance(event, (Done, Failed)):
-                        fields = await self._ending(request, event, asked)
+                        fields = await self._ending(request, event, feed.request)
                     else:
                         fields = event_json.chat_fields(event)
                     frames.append(frame(fields.get("type", "error"), fields, turn_id, count))
@@ -150,7 +143,3 @@ class ChatRoutes:
 def _done(feed: Feed) -> bytes:
     succeeded = isinstance(feed.events[-1], Done)
     return frame("done", {"ok": True}, feed.turn_id, len(feed.events) + 1) if succeeded else b""
-
-
-def _size(asked: TurnRequest) -> int:
-    return 1000 + len(asked.text) + sum(len(line.content) + 100 for line in asked.history)

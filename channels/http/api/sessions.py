@@ -53,9 +53,11 @@ class SessionRoutes:
         text = (await _body(request, NO_TEXT)).text
         if not isinstance(text, str) or not text.strip():
             raise Refusal(NO_TEXT)
-        await self._auth.count_message(request, ref.caller)
+        address = await self._auth.count_message(request, ref.caller)
         # The client's stop button only closes the stream.
-        asked = TurnRequest(ref.caller, text, ref, approvals="live", approval_seconds=APPROVAL_SECONDS, resumable=False)
+        asked = TurnRequest(
+            ref.caller, text, ref, approvals="live", approval_seconds=APPROVAL_SECONDS, resumable=False, address=address
+        )
         async with self._agent.turn(asked) as feed, event_stream(request, feed.turn_id) as response:
             await _relay(feed, ref, response)
         return response

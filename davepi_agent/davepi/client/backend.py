@@ -14,6 +14,7 @@ from davepi_agent.core.concurrency.tasks import Tasks, import_late
 from davepi_agent.core.errors import BackendError, BackendUnauthorized, ToolError
 
 from .batches import Batches, Forbidden, check_status
+from .catalog import READ_VERBS
 from .credentials import Credentials
 from .http import Credential, Http
 from .rest import Rest
@@ -56,7 +57,12 @@ class Backend:
         return self._credentials.is_tenant(caller)
 
     async def call(self, caller: Caller, name: str, args: JsonObject) -> Json:
-        """Raises `ToolError` (`ToolRefused` for the tool's own errors) or `BackendError`."""
+        """Raises `ToolError` (`ToolRefused` for the tool's own errors) or `BackendError`. Only reads are repeated."""
+        if name.partition("_")[0] in READ_VERBS:
+            return await self.http.retrying(lambda: self._call(caller, name, args))
+        return await self._call(caller, name, args)
+
+    async def _call(self, caller: Caller, name: str, args: JsonObject) -> Json:
         if self._rest and not self.is_tenant(caller):
             return await self._rest.call(name, args)
         session = await self._open()
@@ -84,7 +90,8 @@ class Backend:
 
     async def list_tools(self, caller: Caller) -> list[JsonObject]:
         try:
-            return await self._authorized(caller, (await self._open()).list_tools)
+            session = await self._open()
+            return await self.http.retrying(lambda: self._authorized(caller, session.list_tools))
         except BackendUnauthorized:
             credential = await self._credentials.of(caller)
             if not credential.client_id:
@@ -116,7 +123,7 @@ class Backend:
             check_status(reply)
             return reply.body
 
-        return await self._authorized(caller, fetch)
+        return await self.http.retrying(lambda: self._authorized(caller, fetch))
 
     async def close(self) -> None:
         await self._tasks.close()

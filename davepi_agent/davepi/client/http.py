@@ -1,8 +1,6 @@
 """HTTP to the backend: one pool, and failures as our own errors."""
 
 import logging
-import math
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -11,6 +9,8 @@ import orjson
 
 from davepi_agent.core.codec import Json
 from davepi_agent.core.errors import BackendError, BackendTimeout, BackendUnreachable
+
+from .retries import Retries
 
 log = logging.getLogger(__name__)
 
@@ -50,12 +50,12 @@ class HttpResponse:
 
 
 class Http:
-    def __init__(self, base_url: str, timeout_seconds: float) -> None:
+    def __init__(self, base_url: str, timeout_seconds: float, retry_seconds: float = 0) -> None:
+        # Wraps what is safe to repeat. `request` itself never sends anything twice.
+        self.retrying = Retries(retry_seconds)
         self.timeout_seconds = timeout_seconds
         # Whether the last request got any reply; None before the first.
         self.reachable: bool | None = None
-        # When a request last got no reply, or a server error, by the monotonic clock.
-        self.failed_at = -math.inf
         self._base_url = base_url
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=200, keepalive_timeout=KEEPALIVE_SECONDS),
@@ -87,11 +87,8 @@ class Http:
             self._note(False)
             raise BackendTimeout("The data backend took too long to answer.") from None
         except aiohttp.ClientError:
-            self.failed_at = time.monotonic()
             raise BackendError("The connection to the data backend broke.") from None
         self._note(True)
-        if reply.status >= 500:
-            self.failed_at = time.monotonic()
         return reply
 
     async def close(self) -> None:
@@ -103,5 +100,3 @@ class Http:
         elif not reachable and self.reachable is not False:
             log.warning("The dAvePi backend at DAVEPI_URL is not answering; the agent will keep trying")
         self.reachable = reachable
-        if not reachable:
-            self.failed_at = time.monotonic()

@@ -37,6 +37,7 @@ AT_ONCE = 8
 ROWS_PER_PAGE = 50
 MAX_LISTED_ROWS = 5000
 LISTING_SECONDS = 3600
+LISTING_PATIENCE_SECONDS = 3
 REMEMBERED = 5000
 
 
@@ -99,8 +100,21 @@ class DavepiMirror:
         rows = self._rows(ref.caller, names.filter(), "conversationId:asc")
         return joined([entry async for row in rows if names.owns(row) for entry in history(row)])
 
-    async def summaries(self, caller: Caller) -> list[Summary]:
+    async def summaries(self, caller: Caller, optional: bool) -> list[Summary]:
         self._latest[caller.identity] = caller
+        if not optional:
+            return await self._summaries(caller)
+
+        async def unless_down() -> list[Summary]:
+            with contextlib.suppress(AgentError):
+                return await self._summaries(caller)
+            return []
+
+        # A slow listing goes on, and is kept for the next request.
+        done, _ = await asyncio.wait([self._tasks.spawn(unless_down())], timeout=LISTING_PATIENCE_SECONDS)
+        return done.pop().result() if done else []
+
+    async def _summaries(self, caller: Caller) -> list[Summary]:
         # Rows come with their whole text, and newer conversations are in the store anyway, so the list is kept.
         name = key("mirrored", self._agent_key, caller.identity)
         if stored := await self._store.get(name):
@@ -140,7 +154,9 @@ class DavepiMirror:
 
     async def _sweep(self, sender: str | None) -> None:
         # An entry's score is when it is due. The extra minute allows for another replica's clock.
-        entries = (entry for entry, _ in reversed(await self._store.ranked(self._queue, time.time() + 60)))
+        # One that is further off than any pause was queued while the clock was ahead.
+        soon, queued = time.time() + 60, reversed(await self._store.ranked(self._queue))
+        entries = (entry for entry, due in queued if not soon <= due <= soon + REFUSED_SECONDS)
         failures: list[AgentError] = []
 
         async def work() -> None:

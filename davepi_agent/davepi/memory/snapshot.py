@@ -9,9 +9,11 @@ from typing import Any
 from cachetools import TTLCache
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import Json, JsonObject, compact
+from davepi_agent.core.codec import Json, JsonObject, compact, decode, encode
+from davepi_agent.core.concurrency.leases import RETRY_SECONDS
 from davepi_agent.core.concurrency.tasks import together
-from davepi_agent.core.errors import AgentError, BackendError, RateLimited
+from davepi_agent.core.errors import AgentError, BackendError, RateLimited, Unavailable
+from davepi_agent.core.store import Store, key
 from davepi_agent.engine.prompt import Snapshot
 
 from ..client.backend import SERVICE, Backend
@@ -23,6 +25,7 @@ MAX_SKILLS = 50
 CACHE_CHARACTERS = 8_000_000
 # A cache that lasts less than this is not worth renewing in the background.
 MIN_WARM_SECONDS = 10
+TOPIC = key("snapshot", "1")
 PERSONA_FIELDS = ("identity", "style", "avoid", "defaults")
 PROFILE_FIELDS = ("preferences", "notes")
 LEAD = (
@@ -33,9 +36,9 @@ _Read = Callable[[Caller, str], Coroutine[Any, Any, str]]
 
 
 class DavepiSnapshots:
-    def __init__(self, backend: Backend, operators: Backend | None, cache_seconds: float) -> None:
+    def __init__(self, backend: Backend, operators: Backend | None, store: Store, cache_seconds: float) -> None:
         """In per-user mode, `operators` holds DAVEPI_BEARER. It is used to read persona and skills, and no more."""
-        self._backend, self._operators = backend, operators
+        self._backend, self._operators, self._store = backend, operators, store
         self._cache: TTLCache[tuple[str, str, str], str] = TTLCache(
             CACHE_CHARACTERS, cache_seconds, getsizeof=lambda text: len(text) + 200
         )
@@ -62,6 +65,19 @@ class DavepiSnapshots:
                 await together(reads)
             await asyncio.sleep(self._cache.ttl * 0.8)
 
+    async def follow_replicas(self) -> None:
+        """Take over what other replicas read, so that all of them change persona at the same moment."""
+
+        def heard(message: bytes) -> None:
+            name, text = decode(tuple[tuple[str, str, str], str], message)
+            self._cache[name] = text
+
+        while self._store.shared:
+            with contextlib.suppress(Unavailable):
+                async with self._store.subscribe(TOPIC, heard):
+                    await asyncio.Event().wait()
+            await asyncio.sleep(RETRY_SECONDS)
+
     async def skill(self, caller: Caller, agent_key: str, name: str) -> str | None:
         """The body of an approved skill, as it is right now."""
         rows = await self._authored(caller, "skill", {"agentKey": agent_key, "name": name, "status": "approved"})
@@ -73,7 +89,11 @@ class DavepiSnapshots:
         return await self._renew(read, author, agent_key) if text is None else text
 
     async def _renew(self, read: _Read, author: Caller, agent_key: str) -> str:
-        text = self._cache[read.__name__, author.rights, agent_key] = await read(author, agent_key)
+        name = (read.__name__, author.rights, agent_key)
+        text = self._cache[name] = await read(author, agent_key)
+        if self._store.shared and self._cache.ttl:
+            with contextlib.suppress(Unavailable):
+                await self._store.publish(TOPIC, encode((name, text)))
         return text
 
     async def _authored(self, caller: Caller, resource: str, where: JsonObject, **args: Json) -> list[JsonObject]:

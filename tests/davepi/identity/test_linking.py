@@ -118,15 +118,13 @@ async def test_a_failing_database_does_not_unlink_one_user_after_another(app, ba
     assert await app.access.admit(Sender("slack", "other")) == second
 
 
-async def test_no_token_is_risked_once_any_request_has_failed(app, backend, llm):
-    waiting = await link_expired(app, backend)
-    llm.script(call("list_deal"))
-    backend.fail_next(502, tool="list_deal")
+async def test_an_outage_that_nobody_has_noticed_yet_unlinks_nobody(app, backend):
+    callers = [await link_expired(app, backend, f"user{n}") for n in range(10)]
     await ask(app, await link(app, ANN, "warm"))
-    backend.fail_next(502, path="/auth/logout")
-    await ask(app, waiting)
+    backend.fail_next(500, 1000, path="/auth/logout")
+    await asyncio.gather(*(ask(app, caller) for caller in callers))
     assert refreshes(backend) == []
-    assert await app.access.admit(SENDER) == waiting
+    assert [await app.access.admit(Sender("slack", caller.user_id)) for caller in callers] == callers
 
 
 async def test_a_rate_limit_or_an_outage_is_a_wait_and_no_unlink(app, backend):
@@ -241,14 +239,14 @@ async def test_a_damaged_js_store_is_named_and_left_alone(make_app, tmp_path):
     assert (tmp_path / "old.json").exists()
 
 
-async def test_a_first_hi_costs_a_refresh_and_one_batch(app, backend, monkeypatch):
+async def test_a_first_hi_costs_a_check_a_refresh_and_one_batch(app, backend, monkeypatch):
     await ask(app, await link(app, ANN, "earlier"))
     monkeypatch.setattr("davepi_agent.davepi.client.discovery.FRESH_SECONDS", 0)
     monkeypatch.setattr("davepi_agent.davepi.client.backend.POLL_SECONDS", 1000)
     caller = await link_expired(app, backend)
     backend.requests.clear()
     await ask(app, caller, conversation="new")
-    assert [request.path for request in backend.requests] == ["/auth/refresh", "/mcp"]
+    assert [request.path for request in backend.requests] == ["/auth/logout", "/auth/refresh", "/mcp"]
 
 
 async def test_the_operators_persona_is_read_before_a_first_hi(make_app, llm, backend, owner):
