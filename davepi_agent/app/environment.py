@@ -2,21 +2,23 @@
 
 import copy
 import difflib
-import io
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
-from dotenv.parser import parse_stream
 from pydantic import (
     SecretStr,
     ValidationError,
 )
 
 from davepi_agent.core.errors import ConfigError
-from davepi_agent.core.settings import S, read_text
+from davepi_agent.core.settings import EnvSettings, S
 from davepi_agent.core.validation import Problem, problems
+
+from .env_file import export_for_libraries, read_env_file
 
 # How alike two names must be for one to count as a misspelling of the other.
 NEAR_MISS = 0.88
@@ -30,17 +32,23 @@ class Environment:
         overrides = _flatten(overrides or {})
         self._override_names = {name.lower() for name in overrides}
         self._values: dict[str, Any] = {}
-        from_file = _read_env_file(env_file)
-        self._file_names = {name.lower() for name in from_file}
-        for source in (from_file, os.environ, overrides):
+        self._file = read_env_file(env_file)
+        export_for_libraries(self._file)
+        for source in (self._file.values, os.environ, overrides):
             for name, value in source.items():
                 value = value.strip() if isinstance(value, str) else value
                 if value != "":
                     self._values[name.lower()] = value
         # The secrets among the settings read so far, for the log to mask.
-        self.secrets: set[str] = set()
-        # Likely misspellings in the process environment, which other programs share. One in `.env` is an error.
-        self.doubts: dict[str, str] = {}
+        self.secrets: set[str] = {
+            spelling
+            for name, value in self._values.items()
+            if name.endswith("_proxy") and (login := re.search(r":([^:/]+)@", str(value)))
+            for spelling in (login[1], unquote(login[1]))
+        }
+        # What is likely a mistake but does not stop the start, such as a misspelling in the process environment,
+        # which other programs share.
+        self.doubts = dict(self._file.doubts)
 
     def only(self, prefixes: tuple[str, ...], overrides: Mapping[str, Any]) -> "Environment":
         """These overrides, and of the rest only the settings with one of the prefixes."""
@@ -55,12 +63,27 @@ class Environment:
     def read(self, shape: type[S]) -> S:
         given = {name: value for name in shape.model_fields if (value := self._values.get(name)) is not None}
         self._notice_misspellings(set(shape.model_fields), shape.model_fields.keys() - given.keys())
+        if twice := [self._file.errors[name] for name in shape.model_fields if name in self._file.errors]:
+            raise ConfigError("\n".join(twice))
         try:
             settings = shape.model_validate(given)
         except ValidationError as error:
             raise ConfigError("\n".join(map(_with_its_variable, problems(error)))) from None
         self.secrets.update(value.get_secret_value() for _, value in settings if isinstance(value, SecretStr))
         return settings
+
+    def unknown_names(self) -> list[str]:
+        """The names in `.env` that are in the agent's own range, and in no group of settings that is imported."""
+        known = _names_in(EnvSettings)
+        ours = (name for name in self._file.values if name.startswith(("agent_", "llm_")) and name in self._values)
+        return [name for name in ours if name not in known]
+
+    def refuse_unknown_names(self) -> None:
+        """AGENT_READ_ONLY=true is near no setting, and would leave writes on."""
+        for name in self.unknown_names():
+            nearest = difflib.get_close_matches(name, _names_in(EnvSettings), 1, 0.75)
+            hint = f"Did you mean {nearest[0].upper()}?" if nearest else "All are listed in .env.example."
+            raise ConfigError(f".env: {name.upper()} is not a setting. {hint} Rename or remove it.")
 
     def _notice_misspellings(self, known: set[str], unset: set[str]) -> None:
         """Otherwise AGENT_WRITE=deny would leave the default in force without a word.
@@ -73,11 +96,22 @@ class Environment:
                 unprefixed = sorted(known.intersection(f"{prefix}_{name}" for prefix in OWN_PREFIXES))
                 if meant := unprefixed or difflib.get_close_matches(name, known, 1, NEAR_MISS):
                     raise ConfigError(f"There is no setting {name!r}. Did you mean {meant[0]!r}?")
-            elif name.startswith(prefixes) and (meant := difflib.get_close_matches(name, unset, 1, NEAR_MISS)):
+            elif (name in self._file.values or name.startswith(prefixes)) and (meant := _meant(name, unset)):
                 doubt = f"{name.upper()} is not a setting. Did you mean {meant[0].upper()}? Rename or remove it."
-                if name in self._file_names:
+                if name in self._file.values:
                     raise ConfigError(f".env: {doubt}")
                 self.doubts[name] = doubt
+
+
+def _meant(name: str, names: Collection[str]) -> list[str]:
+    """The names that differ from this one by a slip, by the order of their words, or by the package's name."""
+    words = sorted(name.replace("davepi_agent_", "agent_").split("_"))
+    reordered = [each for each in names if sorted(each.split("_")) == words]
+    return reordered or difflib.get_close_matches(name, names, 1, NEAR_MISS)
+
+
+def _names_in(shape: type[EnvSettings]) -> set[str]:
+    return set(shape.model_fields).union(*map(_names_in, shape.__subclasses__()))
 
 
 def _with_its_variable(problem: Problem) -> str:
@@ -91,16 +125,3 @@ def _flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         nested = isinstance(value, Mapping) and f"{prefix}{name}".lower() != "llm_model_config"
         flat |= _flatten(value, f"{prefix}{name}_") if nested else {f"{prefix}{name}": value}
     return flat
-
-
-def _read_env_file(path: Path | None) -> dict[str, str]:
-    if path is None or not path.is_file():
-        return {}
-    lines = list(parse_stream(io.StringIO(read_text(path))))
-    for line in lines:
-        # A skipped line would silently leave a default in force.
-        if line.error or (line.key and line.value is None):
-            text = line.original.string
-            number = line.original.line + text[: len(text) - len(text.lstrip())].count("\n")
-            raise ConfigError(f"{path}, line {number}: expected NAME=value, with any quotes closed.")
-    return {line.key: line.value for line in lines if line.key and line.value}

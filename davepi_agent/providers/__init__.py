@@ -4,6 +4,7 @@ from davepi_agent.core.model import Model
 
 from .anthropic import MessagesWire
 from .chat import ChatWire
+from .llamacpp import LlamaCppModel
 from .managed import PROGRAMS, ManagedModel, is_managed
 from .ollama import OllamaModel
 from .presets import HOSTED_CONTEXT_TOKENS, LOCAL_CONTEXT_TOKENS, endpoint_of, usable_tokens
@@ -23,11 +24,13 @@ def create_model(settings: ModelSettings) -> Model:
     tokens = settings.llm_context_tokens or usual
     match provider:
         case "anthropic":
-            return StreamingModel(settings, endpoint, MessagesWire(settings.llm_prompt_caching), tokens)
+            return StreamingModel(settings, endpoint, MessagesWire(), tokens)
         case "openai":
             return StreamingModel(settings, endpoint, ResponsesWire(), tokens)
         case "ollama":
             return OllamaModel(settings, endpoint, tokens)
+        case "llamacpp":
+            return LlamaCppModel(settings, endpoint, ChatWire(), tokens)
         case _:
             return StreamingModel(settings, endpoint, ChatWire(), tokens)
 

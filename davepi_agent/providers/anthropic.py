@@ -4,18 +4,27 @@ from collections.abc import Callable, Sequence
 
 from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.messages import AssistantMessage, Message, ToolCall, UserMessage
-from davepi_agent.core.model import ModelRequest, Usage
+from davepi_agent.core.model import Media, Usage
 
 from .failures import Fault
-from .wire import CallDraft, Reader, Wire, length_stop, not_blank, refusal, user_text
-
-# Thinking counts against it.
-MAX_OUTPUT_TOKENS = 32_000
+from .wire import (
+    CACHE_MARK,
+    PDF,
+    Attempt,
+    CallDraft,
+    Reader,
+    Wire,
+    base64_of,
+    length_stop,
+    not_blank,
+    refusal,
+    user_text,
+)
 
 
 class MessagesReader(Reader):
-    def __init__(self, on_text: Callable[[str], None]) -> None:
-        super().__init__(on_text)
+    def __init__(self, attempt: Attempt, on_text: Callable[[str], None]) -> None:
+        super().__init__(attempt, on_text)
         self._blocks: list[JsonObject] = []
         # The pieces of the open block's text, thinking or arguments.
         self._pieces: list[str] = []
@@ -80,18 +89,15 @@ class MessagesWire(Wire):
     path = "/v1/messages"
     reader = MessagesReader
 
-    def __init__(self, caching: bool) -> None:
-        super().__init__()
-        self._mark: JsonObject = {"cache_control": {"type": "ephemeral"}} if caching else {}
-
     def tool(self, name: str, description: str, schema: JsonObject) -> JsonObject:
         return {"name": name, "description": description, "input_schema": schema}
 
-    def body(self, request: ModelRequest, natives: Sequence[Json]) -> JsonObject:
+    def body(self, attempt: Attempt) -> JsonObject:
+        request, mark = attempt.request, CACHE_MARK if attempt.quirks.cache_marks else {}
         messages: list[JsonObject] = []
-        for message, native in zip(request.messages, natives, strict=True):
+        for message, native in zip(request.messages, attempt.natives, strict=True):
             role = "assistant" if message.role == "assistant" else "user"
-            if not (blocks := _blocks(message, native)):
+            if not (blocks := _blocks(message, native, attempt)):
                 continue
             if messages and messages[-1]["role"] == role:
                 messages[-1]["content"] += blocks
@@ -100,20 +106,20 @@ class MessagesWire(Wire):
         # A mark looks back only 20 blocks, so the end of the previous request is marked as well.
         for turn in messages[-3:]:
             if turn["role"] == "user":
-                turn["content"][-1] |= self._mark
-        body: JsonObject = {"max_tokens": MAX_OUTPUT_TOKENS, "messages": messages}
+                turn["content"][-1] |= mark
+        body: JsonObject = {"max_tokens": attempt.output_tokens, "messages": messages}
         if request.system.strip():
-            body["system"] = [{"type": "text", "text": request.system, **self._mark}]
+            body["system"] = [{"type": "text", "text": request.system, **mark}]
         if request.tools:
-            body["tools"] = self.tools(request.tools)
+            body["tools"] = self.tools(attempt)
             if not request.may_call_tools:
                 body["tool_choice"] = {"type": "none"}
         return body
 
 
-def _blocks(message: Message, native: Json) -> list[JsonObject]:
+def _blocks(message: Message, native: Json, attempt: Attempt) -> list[JsonObject]:
     if isinstance(message, UserMessage):
-        return [{"type": "text", "text": user_text(message)}]
+        return [*map(_attachment, attempt.attachments(message)), {"type": "text", "text": user_text(message)}]
     if isinstance(message, AssistantMessage):
         text = [{"type": "text", "text": message.text}] if message.text.strip() else []
         if not text and not message.calls:
@@ -123,6 +129,13 @@ def _blocks(message: Message, native: Json) -> list[JsonObject]:
         {"type": "tool_result", "tool_use_id": r.call_id, "content": not_blank(r.text), "is_error": r.is_error}
         for r in message.results
     ]
+
+
+def _attachment(media: Media | str) -> JsonObject:
+    if isinstance(media, str):
+        return {"type": "text", "text": media}
+    source = {"type": "base64", "media_type": media.media_type, "data": base64_of(media)}
+    return {"type": "document" if media.media_type == PDF else "image", "source": source}
 
 
 def _tool_use(call: ToolCall) -> JsonObject:

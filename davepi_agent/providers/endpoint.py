@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal
 
 from davepi_agent.core.concurrency.tasks import import_late
+from davepi_agent.core.network import proxy_for, why_unreachable
 
 from .failures import UNREACHABLE, Fault
 
@@ -28,7 +29,8 @@ class Endpoint:
     # The settings that errors name.
     url_variable: str
     key_variable: str
-    headers: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    query: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +53,7 @@ class SdkClient:
         except self.sdk.APIStatusError as error:
             raise Fault.of_response(error.status_code, error.response.content, error.response.headers) from None
         except self.read_errors as error:
-            raise Fault(UNREACHABLE, repr(error.__cause__ or error)) from None
+            raise Fault(UNREACHABLE, why_unreachable(error) or repr(error.__cause__ or error)) from None
         return response
 
 
@@ -66,15 +68,15 @@ def _connect(endpoint: Endpoint, sdk: ModuleType) -> SdkClient:
 
     # To aiohttp 0 means no cap, while None would mean 100. A redirect would carry the key to another host.
     limits = httpx2.Limits(max_connections=0, keepalive_expiry=KEEP_ALIVE_SECONDS)
-    # Prompts for a model on this machine must not leave it through HTTP_PROXY.
-    is_local = httpx2.URL(endpoint.url).host in ("localhost", "127.0.0.1", "::1")
+    transport = {"verify": httpx2.create_ssl_context(), "proxy": proxy_for(endpoint.url), "trust_env": False}
     client = (sdk.AsyncAnthropic if endpoint.sdk == "anthropic" else sdk.AsyncOpenAI)(
         api_key=endpoint.key,
         base_url=endpoint.url,
         default_headers=endpoint.headers,
+        default_query=endpoint.query,
         max_retries=0,
         timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
-        http_client=sdk.DefaultAioHttpClient(limits=limits, follow_redirects=False, trust_env=not is_local),
+        http_client=sdk.DefaultAioHttpClient(limits=limits, follow_redirects=False, **transport),
     )
     if endpoint.sdk == "openai" and endpoint.key_variable != "OPENAI_API_KEY":
         # The SDK takes these from the environment, and they are no business of another provider's.

@@ -8,12 +8,13 @@ from email.utils import parsedate_to_datetime
 import orjson
 
 from davepi_agent.core.codec import Json
-from davepi_agent.core.errors import ContextOverflow, ModelCutOff, ModelError
+from davepi_agent.core.errors import ContextOverflow, ModelCutOff, ModelError, RequestRefused
 
 from .wire import refusal
 
 # In place of an HTTP status.
 CUT, UNREACHABLE = 598, 599
+SEE_THE_LOG = "The agent's log says why."
 _OVERFLOW = (
     "prompt is too long",
     "context_length_exceeded",
@@ -23,8 +24,29 @@ _OVERFLOW = (
     "context window",
     "exceeds the maximum number of tokens",
     "no user query found in messages",
+    "greater than the context length",
+    "context length of only",
+    "maximum model length",
+    "reduce the length of the messages",
 )
-_STALE_REASONING = ("bound to a different conversation", "invalid `signature`", "invalid_encrypted_content")
+_STALE_REASONING = (
+    "bound to a different conversation",
+    "invalid `signature`",
+    "invalid_encrypted_content",
+    "encrypted reasoning",
+    "thought signature",
+)
+# The server could not read the model's tool call: Groq, Ollama and llama.cpp.
+_FUMBLE = ("tool_use_failed", "output_parse_failed", "error parsing tool call", "failed to parse tool call")
+# Refusals that only the operator can mend.
+_ADVICE = {
+    "anthropic-workspace-id": "This key needs a workspace. Set ANTHROPIC_WORKSPACE_ID.",
+    "fewer max_tokens": "The model provider's account has too little credit. Add some, or lower LLM_MAX_OUTPUT_TOKENS.",
+    "--enable-auto-tool-choice": "Start vLLM with --enable-auto-tool-choice and a --tool-call-parser.",
+    "--jinja": "Start llama.cpp with --jinja, without which it takes no tools.",
+    "does not support tools": "This model cannot call tools. Set LLM_MODEL to one that can.",
+    "support tool use": "This model cannot call tools. Set LLM_MODEL to one that can.",
+}
 # An error inside a 200 has only its type to say what it is.
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
@@ -34,8 +56,9 @@ _STATUS_OF_TYPE = {
     "permission_error": 403,
     "not_found_error": 404,
     "rate_limit": 429,
+    "overloaded_error": 529,
 }
-_DECLINED = ("invalid_prompt", "bio_policy", "policy_violation")
+_DECLINED = ("invalid_prompt", "bio_policy", "policy_violation", "content_filter")
 
 
 class Fault(Exception):
@@ -44,14 +67,14 @@ class Fault(Exception):
     def __init__(self, status: int, text: str, kind: str = "", retry_after: float | None = None) -> None:
         self.status, self.text, self.retry_after = status, text, retry_after
         self.is_declined = any(name in kind for name in _DECLINED)
-        self._wording = f"{kind} {text}".lower()
+        self.wording = f"{kind} {text}".lower()
 
     @classmethod
     def of_response(cls, status: int, body: bytes, headers: Mapping[str, str]) -> "Fault":
         try:
             error = orjson.loads(body)
         except orjson.JSONDecodeError:
-            error = ""
+            error = " ".join(body[:2000].decode(errors="replace").split())
         return cls(status, *_describe(error), _retry_after(headers))
 
     @classmethod
@@ -65,7 +88,9 @@ class Fault(Exception):
     def of_unstreamed(cls, body: bytes) -> "Fault":
         """A 200 that is no stream: an error from a gateway, or a page at the wrong URL."""
         with suppress(orjson.JSONDecodeError, LookupError, TypeError):
-            return cls.of_event(orjson.loads(body)["error"])
+            fault = cls.of_event(orjson.loads(body)["error"])
+            # LM Studio's answer to a URL without /v1.
+            return cls(200, fault.text) if fault.mentions("unexpected endpoint") else fault
         return cls(200, "The answer is not an event stream.")
 
     @classmethod
@@ -73,7 +98,7 @@ class Fault(Exception):
         return cls(CUT, text)
 
     def mentions(self, *phrases: str) -> bool:
-        return any(phrase in self._wording for phrase in phrases)
+        return any(phrase in self.wording for phrase in phrases)
 
     @property
     def is_overflow(self) -> bool:
@@ -81,7 +106,16 @@ class Fault(Exception):
 
     @property
     def is_stale_reasoning(self) -> bool:
-        return self.status == 400 and self.mentions(*_STALE_REASONING)
+        return self.status in (400, 404) and self.mentions(*_STALE_REASONING)
+
+    @property
+    def is_fumble(self) -> bool:
+        return self.mentions(*_FUMBLE)
+
+    @property
+    def is_busy(self) -> bool:
+        """Such a state lasts longer than a moment, and ends by itself."""
+        return self.status in (429, 529) or self.mentions("overloaded", "loading model")
 
     @property
     def is_out_of_credit(self) -> bool:
@@ -89,7 +123,7 @@ class Fault(Exception):
 
     @property
     def is_transient(self) -> bool:
-        return (self.status in (408, 409, 429) or self.status >= 500) and not (
+        return (self.status in (408, 409, 429) or self.status >= 500 or self.is_fumble) and not (
             self.is_overflow or self.is_out_of_credit or self.is_declined
         )
 
@@ -101,13 +135,20 @@ class Fault(Exception):
             return ModelError(f"The model provider cannot be reached. Check that it is up, and check {url_variable}.")
         if self.is_declined:
             return refusal()
+        if advice := next((advice for phrase, advice in _ADVICE.items() if phrase in self.wording), None):
+            return ModelError(advice)
+        if self.is_fumble:
+            return unreadable_calls()
         if self.is_overflow:
             return ContextOverflow(
                 "The conversation is too long for the model. Lower LLM_CONTEXT_TOKENS to its window."
             )
         if self.is_out_of_credit:
             return ModelError("The model provider's account is out of credit.")
-        if self.status in (401, 403):
+        return self._by_status(key_variable, url_variable)
+
+    def _by_status(self, key_variable: str, url_variable: str) -> ModelError:
+        if self.status in (401, 403) or self.mentions("api key not valid", "valid api key"):
             return ModelError(f"The model provider refused the key (HTTP {self.status}). Check {key_variable}.")
         if self.status == 404 or self.status < 400:
             ending = "" if url_variable == "ANTHROPIC_BASE_URL" else ", which usually ends in /v1"
@@ -117,9 +158,15 @@ class Fault(Exception):
         if self.status == 429:
             wait = f"in {self.retry_after:.0f} s" if self.retry_after else "shortly"
             return ModelError(f"The model provider is limiting requests. Try again {wait}.")
+        if self.status == 500 and self.mentions("template", "jinja", "roles must alternate"):
+            return RequestRefused(f"The model's chat template refused the conversation. {SEE_THE_LOG}")
         if self.is_transient:
             return ModelError(f"The model provider is failing or overloaded (HTTP {self.status}). Try again shortly.")
-        return ModelError(f"The model provider refused the request (HTTP {self.status}). The agent's log says why.")
+        return RequestRefused(f"The model provider refused the request (HTTP {self.status}). {SEE_THE_LOG}")
+
+
+def unreadable_calls() -> ModelError:
+    return ModelError("The model's tool calls could not be read. Try again, or check the server's parser for them.")
 
 
 def _describe(error: Json) -> tuple[str, str]:

@@ -13,9 +13,9 @@ from davepi_agent.core.errors import ConfigError
 from .chat import ChatWire
 from .endpoint import Endpoint
 from .failures import Fault
+from .llamacpp import LlamaCppModel
 from .presets import LOCAL_CONTEXT_TOKENS, model_of, usable_tokens
 from .settings import ModelSettings
-from .streaming import StreamingModel
 from .supervisor import Supervisor
 
 PROBE_SECONDS = 5
@@ -32,7 +32,7 @@ def is_managed(settings: ModelSettings) -> bool:
     return settings.llm_provider in PROGRAMS and not settings.llm_base_url
 
 
-class ManagedModel(StreamingModel):
+class ManagedModel(LlamaCppModel):
     def __init__(self, settings: ModelSettings) -> None:
         self._provider = settings.llm_provider
         if self._provider not in PROGRAMS or settings.llm_base_url:
@@ -51,6 +51,9 @@ class ManagedModel(StreamingModel):
         # The key keeps other local users, and pages in a browser, away from the server.
         url, key = f"http://127.0.0.1:{self._port}/v1", secrets.token_hex(16)
         endpoint = Endpoint("openai", model, url, key, "the agent's log", "the agent's log")
+        # Until the server says how large a slot is.
+        slots = str(self._config.get("parallel", 1))
+        size //= max(1, int(slots)) if slots.isdigit() and not self._config.get("kv_unified") else 1
         super().__init__(settings, endpoint, ChatWire(), min(window, usable_tokens(size)))
         self._server: tuple[Supervisor, tempfile.TemporaryDirectory[str]] | None = None
 
@@ -64,8 +67,9 @@ class ManagedModel(StreamingModel):
             server[1].cleanup()
         await super().close()
 
-    async def _prepare(self, body: bytes) -> None:
+    async def _prepare(self) -> None:
         await self._supervisor().ready()
+        await super()._prepare()
 
     def _supervisor(self) -> Supervisor:
         if self._server is None:

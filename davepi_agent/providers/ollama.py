@@ -15,6 +15,7 @@ from .failures import Fault
 from .presets import usable_tokens
 from .settings import ModelSettings
 from .streaming import StreamingModel
+from .tokens import most_tokens
 
 log = logging.getLogger(__name__)
 
@@ -31,19 +32,29 @@ class OllamaModel(StreamingModel):
         self._checked_until = 0.0
         self._checking = asyncio.Lock()
 
-    async def _prepare(self, body: bytes) -> None:
+    async def _prepare(self) -> None:
         async with self._checking:
             if time.monotonic() >= self._checked_until:
                 self._window = await self._loaded_window()
                 self._checked_until = time.monotonic() + (RECHECK_SECONDS if self._window else UNKNOWN_RECHECK_SECONDS)
                 if not self._window:
                     log.warning("Ollama did not report its window. Set LLM_CONTEXT_TOKENS to stay inside it.")
-        if self._window and (tokens := _estimate_tokens(body)) > usable_tokens(self._window):
+                await self._ask_about_images()
+
+    def _admit(self, body: bytes) -> None:
+        if self._window and (tokens := most_tokens(body)) > usable_tokens(self._window):
             self._checked_until = 0
             raise ContextOverflow(
                 f"The prompt has about {tokens:,} tokens, too many for Ollama's window of {self._window:,}. "
                 f"Restart Ollama with OLLAMA_CONTEXT_LENGTH={max(65_536, self._window * 2)}."
             )
+
+    async def _ask_about_images(self) -> None:
+        """Some versions drop an image that the model cannot see, and say nothing."""
+        with suppress(Fault, orjson.JSONDecodeError, LookupError, TypeError):
+            url, model = self._endpoint.url.removesuffix("/v1") + "/api/show", self._endpoint.model
+            shown = await (await self._connected()).request(url, orjson.dumps({"model": model}))
+            self._repairs.learn({"images": "vision" in orjson.loads(shown.content)["capabilities"]})
 
     async def _loaded_window(self) -> int | None:
         connection, model = await self._connected(), self._endpoint.model
@@ -62,9 +73,3 @@ class OllamaModel(StreamingModel):
                 if loaded["name"].lower() in names:
                     return int(loaded["context_length"])
         return None
-
-
-def _estimate_tokens(body: bytes) -> int:
-    """On the high side. Many tokenizers spend a token on each digit, and records are full of ids and amounts."""
-    others = len(body.translate(None, b"0123456789"))
-    return len(body) - others + others // 3

@@ -1,11 +1,13 @@
 """From the settings to the endpoint of each provider."""
 
+import re
 from typing import Literal
-from urllib.parse import quote
+from urllib.parse import parse_qsl, quote, urlsplit
 
 from pydantic import SecretStr
 
 from davepi_agent.core.errors import ConfigError
+from davepi_agent.core.network import proxy_for
 
 from .endpoint import Endpoint
 from .settings import ModelSettings
@@ -42,7 +44,12 @@ def endpoint_of(settings: ModelSettings) -> Endpoint:
     if not (key.isascii() and key.isprintable()):
         raise ConfigError(f"{key_variable} holds a character that no key has. Copy the key again.")
     sdk: Literal["anthropic", "openai"] = "anthropic" if provider == "anthropic" else "openai"
-    return Endpoint(sdk, model_of(settings), url, key, url_variable, key_variable, _headers(settings))
+    # Providers' consoles show the whole URL of a request. Azure's has its API version in the query.
+    url, _, query = url.partition("?")
+    url = re.sub(r"/(chat/completions|responses|v1/messages)$", "", url.rstrip("/"))
+    proxy_for(url)  # A proxy that cannot be used is refused now, and not at the first question.
+    headers = _headers(settings) | ({"api-key": key} if (urlsplit(url).hostname or "").endswith(".azure.com") else {})
+    return Endpoint(sdk, model_of(settings), url, key, url_variable, key_variable, headers, dict(parse_qsl(query)))
 
 
 def model_of(settings: ModelSettings) -> str:
@@ -54,6 +61,8 @@ def model_of(settings: ModelSettings) -> str:
 
 
 def _headers(settings: ModelSettings) -> dict[str, str]:
+    if settings.llm_provider == "anthropic" and settings.anthropic_workspace_id:
+        return {"anthropic-workspace-id": settings.anthropic_workspace_id}
     if settings.llm_provider != "openrouter":
         return {}
     given = {"HTTP-Referer": settings.openrouter_site_url, "X-Title": settings.openrouter_app_name}

@@ -4,18 +4,21 @@ from collections.abc import Callable, Sequence
 
 from davepi_agent.core.codec import Json, JsonObject, compact
 from davepi_agent.core.messages import AssistantMessage, ToolCall, UserMessage
-from davepi_agent.core.model import ModelRequest
+from davepi_agent.core.model import Media
 
 from .failures import Fault
-from .wire import CallDraft, Reader, Wire, length_stop, refusal, usage_of, user_text
+from .wire import PDF, Attempt, CallDraft, Reader, Wire, data_url, length_stop, pdf_name, refusal, usage_of, user_text
 
 
 class ResponsesReader(Reader):
-    def __init__(self, on_text: Callable[[str], None]) -> None:
-        super().__init__(on_text)
+    def __init__(self, attempt: Attempt, on_text: Callable[[str], None]) -> None:
+        super().__init__(attempt, on_text)
         self._items: list[JsonObject] = []
 
     def read(self, event: JsonObject) -> None:
+        if usage := (event.get("response") or {}).get("usage"):
+            counts = (usage.get("input_tokens"), usage.get("output_tokens"))
+            self.usage = usage_of(*counts, usage.get("input_tokens_details"))
         match event.get("type"):
             case "response.output_text.delta":
                 self.say(event["delta"])
@@ -24,12 +27,9 @@ class ResponsesReader(Reader):
             case "response.output_item.done":
                 self._keep(event["item"])
             case "response.completed":
-                usage = event["response"].get("usage") or {}
-                counts = (usage.get("input_tokens"), usage.get("output_tokens"))
-                self.usage = usage_of(*counts, usage.get("input_tokens_details"))
                 self.complete = True
             case "response.refusal.done":
-                raise refusal()
+                self.failure = refusal()
             case "response.incomplete":
                 reason = (event["response"].get("incomplete_details") or {}).get("reason")
                 raise refusal() if reason == "content_filter" else length_stop()
@@ -55,13 +55,21 @@ class ResponsesWire(Wire):
 
     def tool(self, name: str, description: str, schema: JsonObject) -> JsonObject:
         # Left to be strict, the model fills optional fields with "" and 0, and an update would write them.
-        return {"type": "function", "name": name, "description": description, "parameters": schema, "strict": False}
+        return {
+            "type": "function",
+            "name": name,
+            "description": description,
+            "parameters": schema or None,
+            "strict": False,
+        }
 
-    def body(self, request: ModelRequest, natives: Sequence[Json]) -> JsonObject:
+    def body(self, attempt: Attempt) -> JsonObject:
+        request = attempt.request
         items: list[JsonObject] = []
-        for message, native in zip(request.messages, natives, strict=True):
+        for message, native in zip(request.messages, attempt.natives, strict=True):
             if isinstance(message, UserMessage):
-                items.append({"role": "user", "content": user_text(message)})
+                text, attached = user_text(message), list(attempt.attachments(message))
+                items.append({"role": "user", "content": list(map(_input, [*attached, text])) if attached else text})
             elif not isinstance(message, AssistantMessage):
                 items += (
                     {"type": "function_call_output", "call_id": r.call_id, "output": r.text} for r in message.results
@@ -72,11 +80,21 @@ class ResponsesWire(Wire):
                 items += [{"role": "assistant", "content": message.text}] if message.text else []
                 items += map(_function_call, message.calls)
         body: JsonObject = {"instructions": request.system, "input": items, "store": False}
+        if attempt.output_tokens:
+            body["max_output_tokens"] = attempt.output_tokens
         if request.tools:
-            body["tools"] = self.tools(request.tools)
+            body["tools"] = self.tools(attempt)
             if not request.may_call_tools:
                 body["tool_choice"] = "none"
         return body
+
+
+def _input(part: Media | str) -> JsonObject:
+    if isinstance(part, str):
+        return {"type": "input_text", "text": part}
+    if part.media_type == PDF:
+        return {"type": "input_file", "filename": pdf_name(part), "file_data": data_url(part)}
+    return {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
 
 
 def _function_call(call: ToolCall) -> JsonObject:

@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 
+import orjson
+
 from davepi_agent.core.codec import Json, JsonObject
 
 _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
@@ -14,6 +16,13 @@ _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 _MAX_BOUND = 500
 _CHOICES = ("anyOf", "oneOf", "allOf")
 _KEPT_AT_TOP = ("description", "additionalProperties", "$defs", "definitions")
+_GEMINI_WORDS = {
+    "object": ("properties", "required"),
+    "array": ("items", "minItems", "maxItems"),
+    **dict.fromkeys(("number", "integer"), ("minimum", "maximum")),
+}
+# References are written out, and one may lead back to itself.
+_GEMINI_DEPTH, _GEMINI_REFERENCE_DEPTH = 12, 5
 _PROPERTY_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
@@ -39,6 +48,82 @@ _PLAIN: dict[str, Callable[[Json], object]] = {
     **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"), _is_number),
     **dict.fromkeys(("minLength", "maxLength", "minItems", "maxItems"), _is_bound),
 }
+
+
+def schema_for(schema: JsonObject, style: str) -> JsonObject:
+    """Gemini refuses an object with no properties, and any gateway may have Gemini behind it.
+
+    So "untyped" leaves the type of such an object to its description. "gemini" asks for it as JSON text, and keeps to
+    the OpenAPI subset that Gemini documents. `restored` undoes both.
+    """
+    portable = portable_schema(schema)
+    if style == "full":
+        return portable
+    if style == "gemini":
+        return _for_gemini(portable, portable, 0) if portable["properties"] else {}
+    return _with_children(portable, _untyped)
+
+
+def restored(value: Json, schema: Json) -> Json:
+    """The value, with JSON text parsed wherever the schema wants an object."""
+    if not isinstance(schema, dict):
+        return value
+    if isinstance(value, str) and schema.get("type") in ("object", ["object", "null"]):
+        with suppress(orjson.JSONDecodeError):
+            return parsed if isinstance(parsed := orjson.loads(value), dict) else value
+    if isinstance(value, dict) and isinstance(known := schema.get("properties"), dict):
+        return {name: restored(child, known.get(name)) for name, child in value.items()}
+    return [restored(item, schema.get("items")) for item in value] if isinstance(value, list) else value
+
+
+def _is_open_object(schema: JsonObject) -> bool:
+    return "object" in schema.get("type", ()) and not schema.get("properties")
+
+
+def _described(schema: JsonObject, addition: str) -> JsonObject:
+    return {"description": f"{schema.get('description', '')} {addition}".strip()}
+
+
+def _with_children(schema: JsonObject, change: Callable[[JsonObject], JsonObject]) -> JsonObject:
+    changed = dict(schema)
+    for keyword, value in schema.items():
+        if keyword in ("properties", "$defs", "definitions"):
+            changed[keyword] = {name: change(child) for name, child in value.items()}
+        elif keyword in _CHOICES:
+            changed[keyword] = [change(child) for child in value]
+        elif keyword == "items":
+            changed[keyword] = change(value)
+    return changed
+
+
+def _untyped(schema: JsonObject) -> JsonObject:
+    return _described(schema, "A JSON object.") if _is_open_object(schema) else _with_children(schema, _untyped)
+
+
+def _for_gemini(schema: JsonObject, root: JsonObject, depth: int) -> JsonObject:
+    target = _target(schema.get("$ref"), root) or next(iter(schema.get("allOf", ())), {})
+    if depth > _GEMINI_DEPTH or (target and depth > _GEMINI_REFERENCE_DEPTH):
+        return {"type": "string", **_described(schema, "A JSON object, as text.")}
+    if target:
+        own = {word: value for word, value in schema.items() if word not in ("$ref", "allOf")}
+        return _for_gemini(target | own, root, depth + 1)
+    choices = [each for each in (*schema.get("anyOf", ()), *schema.get("oneOf", ())) if each.get("type") != "null"]
+    if choices:
+        # Nothing may stand beside anyOf.
+        about = {"description": schema["description"]} if "description" in schema else {}
+        converted = [_for_gemini(about | choice, root, depth + 1) for choice in choices]
+        return {"anyOf": converted} if converted[1:] else converted[0]
+    kinds = schema.get("type", "object" if "properties" in schema else "string")
+    kind = next((each for each in ([kinds] if isinstance(kinds, str) else kinds) if each != "null"), "string")
+    if kind == "object" and not schema.get("properties"):
+        return {"type": "string", **_described(schema, "A JSON object, as text.")}
+    kept = {word: schema[word] for word in ("description", *_GEMINI_WORDS.get(kind, ())) if word in schema}
+    if "required" in kept:
+        kept["required"] = [name for name in kept["required"] if name in kept["properties"]]
+    if values := schema.get("enum") or ([schema["const"]] if "const" in schema else None):
+        as_text = kind == "string" and all(value and isinstance(value, str) for value in values)
+        kept |= {"enum": values} if as_text else _described(kept, f"One of {orjson.dumps(values).decode()}.")
+    return _with_children({"type": kind, **kept}, lambda child: _for_gemini(child, root, depth + 1))
 
 
 def portable_schema(schema: JsonObject) -> JsonObject:

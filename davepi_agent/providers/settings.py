@@ -16,6 +16,7 @@ class ModelSettings(EnvSettings):
     llm_api_key: SecretStr | None = None
     llm_rpm: PositiveFloat | None = None
     llm_context_tokens: Annotated[int, Field(ge=1024)] | None = None
+    llm_max_output_tokens: Annotated[int, Field(ge=16)] | None = None
     llm_timeout_seconds: PositiveFloat = 120
     llm_temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     llm_prompt_caching: bool = True
@@ -23,6 +24,7 @@ class ModelSettings(EnvSettings):
     llm_model_config: Json[dict[str, Any]] | dict[str, Any] | None = None
     anthropic_api_key: SecretStr | None = None
     anthropic_base_url: BaseUrl | None = None
+    anthropic_workspace_id: Annotated[str, Field(pattern=r"^[\w-]+$")] | None = None
     openai_api_key: SecretStr | None = None
     openai_base_url: BaseUrl | None = None
     openrouter_api_key: SecretStr | None = None

@@ -5,6 +5,8 @@ import logging
 import random
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
+from dataclasses import replace
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 import orjson
@@ -12,14 +14,17 @@ from aiolimiter import AsyncLimiter
 
 from davepi_agent.core.codec import Json
 from davepi_agent.core.errors import ModelCutOff, ModelError, ModelTimeout
-from davepi_agent.core.messages import AssistantMessage, Message
-from davepi_agent.core.model import ModelReply, ModelRequest
+from davepi_agent.core.messages import AssistantMessage, Message, ToolResults
+from davepi_agent.core.model import ModelReply, ModelRequest, Usage
 
 from .endpoint import Endpoint, SdkClient, connect
-from .failures import Fault
+from .failures import Fault, unreadable_calls
+from .quirks import quirks_of
+from .repairs import Repairs
 from .settings import ModelSettings
 from .sse import DataLines
-from .wire import Reader, Wire
+from .tokens import BYTES_PER_TOKEN, likely_tokens
+from .wire import FUMBLED, Attempt, Reader, Wire
 
 if TYPE_CHECKING:
     from httpx2 import Response
@@ -27,7 +32,12 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 ATTEMPTS = 4
-FIRST_BACKOFF_SECONDS = 0.4
+# For a provider that is busy and names no time. Their waits add up to about 50 seconds.
+BUSY_ATTEMPTS = 9
+FIRST_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS = 0.4, 12
+MAX_REPAIRS = 8
+# How often in a row the model is asked to make a call again.
+MAX_FUMBLES = 2
 # All the waits between the attempts of one request.
 MAX_WAIT_SECONDS = 60
 MAX_STREAM_BYTES = 64 * 2**20
@@ -37,13 +47,17 @@ STARTS_AT_ONCE = 2
 
 class StreamingModel:
     def __init__(self, settings: ModelSettings, endpoint: Endpoint, wire: Wire, context_tokens: int) -> None:
-        self._endpoint, self._wire = endpoint, wire
+        self._settings, self._endpoint, self._wire = settings, endpoint, wire
         self.context_tokens = context_tokens
         self._silence = settings.llm_timeout_seconds
-        self._temperature = settings.llm_temperature
         self._pace = AsyncLimiter(1, 60 / settings.llm_rpm) if settings.llm_rpm else None
         self._starting = asyncio.Semaphore(STARTS_AT_ONCE)
         self._source = f"{settings.llm_provider}/{endpoint.model}"
+        self._repairs = Repairs(self._source, quirks_of(settings.llm_provider, endpoint.url, endpoint.model))
+        if not settings.llm_prompt_caching:
+            self._repairs.learn({"cache_marks": False})
+        elif "llm_prompt_caching" in settings.model_fields_set and not self._repairs.quirks.cache_marks:
+            log.warning("LLM_PROMPT_CACHING has no effect on %s: only Claude needs to be told to cache.", self._source)
         self._connecting: asyncio.Task[SdkClient] | None = None
 
     async def start(self) -> None:
@@ -58,39 +72,55 @@ class StreamingModel:
         # Building a request is a turn's costliest moment. In a burst, streams get the loop between one and the next.
         async with self._starting:
             await asyncio.sleep(0)
-        natives = self._natives(request.messages)
-        afresh, attempt, waited = False, 0, 0.0
-        while True:
-            reader = self._wire.reader(on_text)
-            temperature = self._temperature
-            try:
-                await self._send(self._encode(request, natives), reader)
-                return self._reply(reader, request.messages, afresh)
-            except Fault as fault:
-                # Two refusals are mended by leaving something out. Each can happen only once.
-                if fault.is_stale_reasoning and any(natives) and not reader.text:
-                    natives, afresh = [None] * len(natives), True
-                elif (
-                    fault.status == 400
-                    and temperature is not None
-                    and fault.mentions("temperature")
-                    and not reader.text
-                ):
-                    log.warning("%s takes no temperature, so LLM_TEMPERATURE is left out.", self._source)
-                    self._temperature = None
-                else:
-                    attempt += 1
-                    waited += await self._back_off(fault, attempt, waited, spoke=bool(reader.text))
+        spent: list[Usage] = []
+        try:
+            reply = await self._respond(request, on_text, spent)
+        except BaseException as error:
+            vars(error)["usage"] = sum(spent, Usage())
+            raise
+        return replace(reply, usage=sum(spent, Usage()))
 
-    async def _back_off(self, fault: Fault, attempt: int, waited: float, spoke: bool) -> float:
+    async def _respond(self, request: ModelRequest, on_text: Callable[[str], None], spent: list[Usage]) -> ModelReply:
+        attempt: Attempt | None = None
+        failures, repairs, waited = 0, 0, 0.0
+        while True:
+            reader = None
+            try:
+                await self._wait_until_ready()
+                attempt = attempt or self._first_attempt(request)
+                reader = self._wire.reader(attempt, on_text)
+                await self._send(attempt, reader, spent)
+                return self._reply(attempt, reader)
+            except Fault as fault:
+                spoke = bool(reader and reader.text)
+                if attempt and reader and spoke and fault.is_fumble:
+                    reader.calls.clear()
+                    reader.fumbled()
+                    return self._reply(attempt, reader)
+                if attempt and not spoke and repairs < MAX_REPAIRS and (mended := self._repairs.mend(attempt, fault)):
+                    attempt, repairs = mended, repairs + 1
+                else:
+                    failures += 1
+                    waited += await self._back_off(fault, failures, waited, spoke)
+
+    def _first_attempt(self, request: ModelRequest) -> Attempt:
+        quirks = self._repairs.quirks
+        limit = self._settings.llm_max_output_tokens or quirks.output_tokens
+        return Attempt(request, quirks, self._natives(request.messages), limit, self._repairs.unseen(request))
+
+    async def _back_off(self, fault: Fault, failures: int, waited: float, spoke: bool) -> float:
         """Wait before the next attempt, or raise if there is to be none."""
         said = fault.text.replace(self._endpoint.key, "[key]")[:MAX_LOGGED_CHARS]
-        log.warning("%s failed on attempt %d (%d): %r", self._source, attempt, fault.status, said)
-        wait = fault.retry_after
+        log.warning("%s failed on attempt %d (%d): %r", self._source, failures, fault.status, said)
+        wait, most = fault.retry_after, ATTEMPTS
         if wait is None:
-            wait = FIRST_BACKOFF_SECONDS * 2 ** (attempt - 1) * random.uniform(0.75, 1.25)
-        if spoke or not fault.is_transient or attempt == ATTEMPTS or waited + wait > MAX_WAIT_SECONDS:
-            raise fault.as_error(self._endpoint.key_variable, self._endpoint.url_variable) from None
+            wait = min(FIRST_BACKOFF_SECONDS * 2 ** (failures - 1), MAX_BACKOFF_SECONDS) * random.uniform(0.75, 1.25)
+            most = BUSY_ATTEMPTS if fault.is_busy else ATTEMPTS
+        if spoke or not fault.is_transient or failures >= most or waited + wait > MAX_WAIT_SECONDS:
+            error = fault.as_error(self._endpoint.key_variable, self._endpoint.url_variable)
+            if said:
+                error.add_note(said)
+            raise error from None
         await asyncio.sleep(wait)
         return wait
 
@@ -107,16 +137,20 @@ class StreamingModel:
                     break
         return natives
 
-    def _reply(self, reader: Reader, history: Sequence[Message], afresh: bool) -> ModelReply:
-        calls = reader.finished_calls(history)
+    def _reply(self, attempt: Attempt, reader: Reader) -> ModelReply:
+        self._repairs.learn(reader.finish())
+        self._repairs.succeeded(attempt)
+        calls = reader.finished_calls()
+        if any(call.fault == FUMBLED for call in calls) and _fumbles(attempt.request.messages) >= MAX_FUMBLES:
+            raise unreadable_calls()
         data = reader.native(calls)
-        native = {"source": self._source, "data": data, "afresh": afresh} if data or afresh else None
-        return ModelReply(AssistantMessage("".join(reader.text), calls, native), reader.usage)
+        native = {"source": self._source, "data": data, "afresh": attempt.afresh} if data or attempt.afresh else None
+        return ModelReply(AssistantMessage("".join(reader.text), calls, native), unseen=attempt.unseen)
 
-    def _encode(self, request: ModelRequest, natives: Sequence[Json]) -> bytes:
-        body = {"model": self._endpoint.model, "stream": True, **self._wire.body(request, natives)}
-        if self._temperature is not None:
-            body["temperature"] = self._temperature
+    def _encode(self, attempt: Attempt) -> bytes:
+        body = {"model": self._endpoint.model, "stream": True, **self._wire.body(attempt)}
+        if self._settings.llm_temperature is not None and attempt.quirks.temperature:
+            body["temperature"] = self._settings.llm_temperature
         try:
             # A copy, because orjson's result keeps its spare room, and this is held for the whole reply.
             return bytes(memoryview(orjson.dumps(body)))
@@ -132,17 +166,39 @@ class StreamingModel:
         connecting = self._connection()
         return connecting.result() if connecting.done() else await asyncio.shield(connecting)
 
-    async def _prepare(self, body: bytes) -> None:
-        """Before each attempt, wait until a local server can take this request, or raise."""
+    async def _prepare(self) -> None:
+        """Before each attempt, wait until a local server is ready, and learn what it can take."""
 
-    async def _send(self, body: bytes, reader: Reader) -> None:
-        connection = await self._connected()
+    def _admit(self, body: bytes) -> None:
+        """Raise if the server would mishandle this request without saying so."""
+
+    async def _wait_until_ready(self) -> None:
+        await self._connected()
         try:
             async with asyncio.timeout(self._silence):
-                await self._prepare(body)
+                await self._prepare()
         except TimeoutError:
             raise ModelTimeout("The local model is still loading. Try again shortly.") from None
+
+    async def _send(self, attempt: Attempt, reader: Reader, spent: list[Usage]) -> None:
+        self._admit(body := self._encode(attempt))
         await self._take_turn()
+        try:
+            await self._exchange(body, reader)
+        except (asyncio.CancelledError, ModelTimeout):
+            # The provider has the prompt, and charges for it.
+            reader.began = True
+            raise
+        finally:
+            if reader.began:
+                spent.append(_usage(reader, body))
+        if reader.failure:
+            raise reader.failure
+        if not reader.complete:
+            raise Fault.cut("The stream ended before its final event.")
+
+    async def _exchange(self, body: bytes, reader: Reader) -> None:
+        connection = await self._connected()
         try:
             async with asyncio.timeout(self._silence) as silence:
                 response = await connection.request(self._wire.path, body, stream=True)
@@ -156,8 +212,6 @@ class StreamingModel:
         except connection.read_errors as error:
             if not reader.complete:
                 raise Fault.cut(repr(error)) from None
-        if not reader.complete:
-            raise Fault.cut("The stream ended before its final event.")
 
     async def _take_turn(self) -> None:
         if self._pace is None:
@@ -187,6 +241,23 @@ class StreamingModel:
         _feed(reader, lines.feed(b"\n"))
 
 
+def _usage(reader: Reader, body: bytes) -> Usage:
+    """As reported. What was not, because the server never does or the stream broke off, is estimated."""
+    usage = reader.usage
+    if usage.input_tokens and reader.complete:
+        return usage
+    written = "".join([*reader.text, *(piece for call in reader.calls for piece in call.arguments)])
+    output = max(usage.output_tokens, -(-len(written.encode(errors="replace")) // BYTES_PER_TOKEN))
+    return replace(usage, input_tokens=usage.input_tokens or likely_tokens(body), output_tokens=output)
+
+
+def _fumbles(messages: Sequence[Message]) -> int:
+    """How many of the latest steps in a row were calls that could not be read."""
+    steps = (message for message in reversed(messages) if not isinstance(message, ToolResults))
+    fumbled = takewhile(lambda m: isinstance(m, AssistantMessage) and any(c.fault == FUMBLED for c in m.calls), steps)
+    return len(list(fumbled))
+
+
 def _feed(reader: Reader, payloads: list[bytes]) -> bool:
     """Whether the model made progress. A keep-alive shows only that the connection is open."""
     progress = False
@@ -198,6 +269,7 @@ def _feed(reader: Reader, payloads: list[bytes]) -> bool:
             event = orjson.loads(payload)
             progress = progress or event.get("type") not in ("ping", "keepalive")
             reader.read(event)
+            reader.began = True
         except (orjson.JSONDecodeError, LookupError, TypeError, AttributeError) as error:
             raise Fault.cut(f"An event could not be read: {error!r}") from None
     return progress

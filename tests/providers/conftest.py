@@ -17,7 +17,7 @@ class Talk:
 
     async def step(self, text=None, **options):
         if text is not None:
-            self.messages.append(UserMessage.of(text))
+            self.messages.append(UserMessage.of(text) if isinstance(text, str) else text)
         self.deltas = []
         request = ModelRequest(self.system, self.tools, self.messages, **options)
         reply = await self.model.respond(request, self.deltas.append)
@@ -26,6 +26,11 @@ class Talk:
         if calls := reply.message.calls:
             self.messages.append(ToolResults(tuple(ToolResult(c.id, c.name, f"rows of {c.name}") for c in calls)))
         return reply
+
+
+@pytest.fixture(autouse=True)
+def no_backoff(monkeypatch):
+    monkeypatch.setattr("davepi_agent.providers.streaming.FIRST_BACKOFF_SECONDS", 0)
 
 
 @pytest.fixture(params=["anthropic", "openai", "openrouter"])

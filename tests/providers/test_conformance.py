@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
 from davepi_agent.providers.presets import DEFAULT_MODELS
-from davepi_agent.providers.schemas import portable_schema
+from davepi_agent.providers.schemas import schema_for
 from tests.fakes.llm import call, say
-from tests.fakes.llm_wires import KEYWORDS, check_tools
+from tests.fakes.llm_rules import KEYWORDS, check_tools
+from tests.fakes.llm_servers import gemini
 
 
 def definitions(provider):
@@ -61,5 +62,7 @@ VALUES = st.recursive(LEAVES, lambda inner: st.lists(inner, max_size=3) | st.dic
 def test_any_schema_becomes_one_that_providers_take(top, field):
     for schema in (top, top | {"properties": {"type": field}}):
         before = json.dumps(schema)
-        check_tools([("tool", portable_schema(schema))])
+        check_tools([(style, schema_for(schema, style)) for style in ("full", "untyped")])
+        if converted := schema_for(schema, "gemini"):
+            gemini({"tools": [{"function": {"parameters": converted}}]})
         assert json.dumps(schema) == before

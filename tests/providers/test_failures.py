@@ -3,17 +3,19 @@ import time
 
 import pytest
 
-from davepi_agent.core.errors import ContextOverflow, ModelCutOff, ModelError, ModelRefused, ModelTimeout
+from davepi_agent.core.errors import (
+    ContextOverflow,
+    ModelCutOff,
+    ModelError,
+    ModelRefused,
+    ModelTimeout,
+    RequestRefused,
+)
 from tests.fakes.llm import KEY, call, cut, fail, hold, overflow, raw, say, stall, stop, stream_error
 from tests.fakes.ports import reserve_port
 from tests.turns import until
 
 from .conftest import Talk
-
-
-@pytest.fixture(autouse=True)
-def no_backoff(monkeypatch):
-    monkeypatch.setattr("davepi_agent.providers.streaming.FIRST_BACKOFF_SECONDS", 0)
 
 
 @pytest.fixture
@@ -49,12 +51,17 @@ async def test_calls_from_a_cut_stream_are_never_returned(llm, talk_to, provider
         (stop("refusal"), ModelRefused, "declined"),
         (overflow(), ContextOverflow, "LLM_CONTEXT_TOKENS"),
         (fail(413), ContextOverflow, "too long"),
-        (fail(400), ModelError, "refused the request"),
+        (fail(400), RequestRefused, "refused the request"),
         (fail(402), ModelError, "out of credit"),
         (fail(404), ModelError, "LLM_MODEL"),
         (fail(429, kind="insufficient_quota"), ModelError, "out of credit"),
         (fail(429, retry_after=600), ModelError, "in 600 s"),
-        (fail(200, kind="invalid_request_error"), ModelError, "refused the request"),
+        (fail(200, kind="invalid_request_error"), RequestRefused, "refused the request"),
+        (fail(400, kind="content_filter"), ModelRefused, "declined"),
+        (fail(400, message="API key not valid."), ModelError, "refused the key"),
+        (fail(400, message="anthropic-workspace-id is required"), ModelError, "ANTHROPIC_WORKSPACE_ID"),
+        (fail(400, message="The tokens to keep is greater than the context length"), ContextOverflow, "too long"),
+        (fail(402, message="or fewer max_tokens. You can only afford 222."), ModelError, "LLM_MAX_OUTPUT_TOKENS"),
     ],
 )
 async def test_failures_that_are_not_retried(llm, talk_to, provider, step, error, words):
@@ -85,6 +92,16 @@ async def test_retries_end(llm, talk_to):
     with pytest.raises(ModelError, match="503"):
         await talk_to("anthropic").step("hi")
     assert len(llm.requests) == 4
+
+
+async def test_an_overloaded_provider_is_waited_for_through_most_of_a_minute(llm, talk_to, monkeypatch):
+    waits, sleep = [], asyncio.sleep
+    monkeypatch.setattr("davepi_agent.providers.streaming.FIRST_BACKOFF_SECONDS", 0.4)
+    monkeypatch.setattr("asyncio.sleep", lambda seconds: sleep(waits.append(seconds) or 0))
+    llm.responder = lambda request: fail(529)
+    with pytest.raises(ModelError, match="529"):
+        await talk_to("anthropic").step("hi")
+    assert 35 < sum(waits) <= 60
 
 
 async def test_calls_that_broke_their_schema_are_not_returned(llm, talk_to):

@@ -17,7 +17,7 @@ from tests.turns import until
 ROOT = Path(__file__).parents[2]
 DAEMON = """
 import asyncio, uvloop
-from davepi_agent.config import ModelSettings
+from davepi_agent.providers.settings import ModelSettings
 from davepi_agent.providers import create_model
 
 async def main():
