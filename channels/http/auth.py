@@ -10,10 +10,11 @@ from davepi_agent.core.callers import Caller, Sender
 from davepi_agent.core.channel import Host
 from davepi_agent.core.concurrency.rate_limits import spend
 from davepi_agent.core.errors import NotAllowed, Unlinked
+from davepi_agent.core.network import is_loopback
 from davepi_agent.core.requests import VISITORS_PER_ADDRESS
 
 from .responses import LinkNeeded, Unauthorized
-from .settings import HttpSettings, is_loopback, origin_of
+from .settings import HttpSettings, origin_of
 from .signing import LIFETIME_SECONDS, Signer, new_id, stored_secret
 
 COOKIE = "davepi_agent_session"

@@ -1,20 +1,13 @@
 """The channel's settings, and the combinations that it refuses to serve."""
 
-import ipaddress
 from typing import Annotated
 
 from pydantic import Field, SecretStr, field_validator
 from yarl import URL
 
 from davepi_agent.core.errors import ConfigError
+from davepi_agent.core.network import is_loopback
 from davepi_agent.core.settings import BaseUrl, CommaList, EnvSettings, Port
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 def origin_of(url: str) -> str:

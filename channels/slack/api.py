@@ -9,9 +9,9 @@ from pydantic import SecretStr
 
 from davepi_agent.core.codec import Json
 from davepi_agent.core.concurrency.tasks import import_late
+from davepi_agent.core.network import proxy_for, why_unreachable
 
 from ..delivery import PlatformError, Refused, Throttled, TooLong, Undeliverable, Unreachable
-from ..proxies import proxy_for
 
 if TYPE_CHECKING:
     from slack_sdk.web.async_client import AsyncWebClient
@@ -65,7 +65,7 @@ class SlackApi:
                 self.token_fault = code
             raise _failure(method, status, code, error.response.headers) from None
         except (aiohttp.ClientError, TimeoutError, SlackRequestError) as error:
-            raise Unreachable(f"{method}: {type(error).__name__}") from None
+            raise Unreachable(f"{method}: {why_unreachable(error) or type(error).__name__}") from None
         if with_bot_token:
             self.token_fault = ""
         return response

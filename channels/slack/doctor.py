@@ -4,6 +4,7 @@ from davepi_agent.core.channel import Check
 from davepi_agent.core.errors import ConfigError
 
 from ..delivery import PlatformError, Unreachable
+from ..webhook import check_port
 from .api import SlackApi
 from .settings import SlackSettings
 
@@ -35,7 +36,7 @@ async def _events(api: SlackApi, settings: SlackSettings) -> Check:
     try:
         secret = settings.listening_secret()
         if not settings.slack_socket_mode:
-            return Check("Slack events", True, f"Slack must reach /slack/events on port {settings.slack_port}.")
+            return await check_port("Slack events", "slack", settings.slack_host, settings.slack_port, "/slack/events")
         await api.call("apps_connections_open", app_token=secret)
     except ConfigError as error:
         return Check("Slack events", False, str(error))

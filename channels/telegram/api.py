@@ -14,9 +14,9 @@ from telegram.request import BaseRequest, RequestData
 from telegram.warnings import PTBDeprecationWarning
 
 from davepi_agent.core.codec import JsonObject
+from davepi_agent.core.network import proxy_for, why_unreachable
 
 from ..delivery import Refused, Throttled, TooLong, Undeliverable, Unreachable
-from ..proxies import proxy_for
 
 TIMEOUT_SECONDS = 30
 CONNECT_SECONDS = 10
@@ -60,7 +60,8 @@ class Transport(BaseRequest):
                 # A proxy's error page may quote the URL.
                 return response.status, (await response.read()).replace(self._token, b"[token]")
         except (aiohttp.ClientError, TimeoutError) as failure:
-            raise error.NetworkError(f"Telegram is out of reach ({type(failure).__name__})") from None
+            reason = why_unreachable(failure) or type(failure).__name__
+            raise error.NetworkError(f"Telegram is out of reach ({reason})") from None
 
 
 class Api:

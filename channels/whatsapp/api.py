@@ -6,9 +6,9 @@ import aiohttp
 from pydantic import SecretStr
 
 from davepi_agent.core.codec import Json, JsonObject
+from davepi_agent.core.network import proxy_for, why_unreachable
 
 from ..delivery import PlatformError, Refused, Throttled, Undeliverable, Unreachable
-from ..proxies import proxy_for
 
 VERSION = "v25.0"
 TIMEOUT_SECONDS = 30
@@ -30,12 +30,22 @@ class CloudApi:
     def __init__(self, origin: str, number_id: str, token: SecretStr) -> None:
         self.number_id = number_id
         self.token_refused = False
-        self._url, self._token = f"{origin}/{VERSION}/{number_id}", token
+        self._graph = f"{origin}/{VERSION}"
+        self._url, self._token = f"{self._graph}/{number_id}", token
         self._session: aiohttp.ClientSession | None = None
 
     async def describe(self) -> str:
         number = await self._request("GET", "", params={"fields": "display_phone_number,verified_name"})
         return f"{number.get('display_phone_number')} ({number.get('verified_name')})"
+
+    async def nodes(self) -> list[JsonObject]:
+        """The number, its business account and the token's app, each with whether it may send."""
+        health = await self._request("GET", "", params={"fields": "health_status"})
+        return list(health.get("health_status", {}).get("entities", ()))
+
+    async def subscribed_apps(self, account_id: str) -> list[str]:
+        listed = await self._request("GET", "/subscribed_apps", node=account_id)
+        return [app.get("whatsapp_business_api_data", {}).get("id") for app in listed.get("data", ())]
 
     async def send(self, message: JsonObject) -> None:
         await self._request("POST", "/messages", json={"messaging_product": "whatsapp"} | message)
@@ -49,15 +59,17 @@ class CloudApi:
         if self._session:
             await self._session.close()
 
-    async def _request(self, method: str, path: str, **content: Json) -> JsonObject:
+    async def _request(self, method: str, path: str, node: str = "", **content: Json) -> JsonObject:
+        url = f"{self._graph}/{node}{path}" if node else self._url + path
         self._session = self._session or self._open()
         body: JsonObject = {}
         try:
-            async with self._session.request(method, self._url + path, **content) as response:
+            async with self._session.request(method, url, **content) as response:
                 with contextlib.suppress(ValueError, aiohttp.ContentTypeError):
                     body = await response.json()
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise Unreachable(f"WhatsApp cannot be reached ({type(error).__name__})") from None
+            reason = why_unreachable(error) or type(error).__name__
+            raise Unreachable(f"WhatsApp cannot be reached ({reason})") from None
         error_body = body.get("error", {})
         self.token_refused = error_body.get("code") == BAD_TOKEN
         if not response.ok:

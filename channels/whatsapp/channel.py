@@ -13,8 +13,9 @@ from davepi_agent.core.errors import ConfigError, Unavailable
 from davepi_agent.core.store import key
 
 from ..delivery import ChatChannel, Incoming, Limits, PlatformError, Reply, Unreachable
-from ..webhook import Webhook
+from ..webhook import Webhook, check_port
 from .api import CloudApi, failure
+from .doctor import check_account
 from .events import Notification, Value
 from .markup import TABLE_WIDTH
 from .reply import APPROVE, WhatsAppReply
@@ -41,6 +42,7 @@ class WhatsAppChannel(ChatChannel):
         return Health("down", "Meta refused WHATSAPP_ACCESS_TOKEN") if self._api.token_refused else self._health
 
     async def check(self) -> list[Check]:
+        settings = self._settings
         try:
             number = Check("WhatsApp number", True, await self._api.describe())
         except Unreachable as error:
@@ -54,7 +56,8 @@ class WhatsAppChannel(ChatChannel):
             return [number, Check("WhatsApp webhook", False, str(error))]
         return [
             number,
-            Check("WhatsApp webhook", True, f"Meta must reach {PATH} on port {self._settings.whatsapp_port}."),
+            await check_port("WhatsApp webhook", self.name, settings.whatsapp_host, settings.whatsapp_port, PATH),
+            *(await check_account(self._api) if number.ok else ()),
             *await self.check_audience(),
         ]
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import ValidationError, model_validator
 
 from davepi_agent.core.errors import ConfigError
-from davepi_agent.core.settings import CommaList, FileEntry, Lowercase, NonEmpty, read_text
+from davepi_agent.core.settings import FileEntry, Lowercase, NonEmpty, ToolPatterns, read_text
 from davepi_agent.core.validation import Problem, problems
 from davepi_agent.providers.settings import Provider
 from davepi_agent.schedules.entries import Schedule
@@ -23,7 +23,7 @@ class SpecialistEntry(FileEntry):
     description: str = ""
     provider: Annotated[Provider, Lowercase] | None = None
     model: str | None = None
-    tools: CommaList | None = None
+    tools: ToolPatterns | None = None
 
 
 class AgentFile(FileEntry):

@@ -3,11 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from importlib import import_module
 from importlib.metadata import entry_points
 from typing import Self
 from zoneinfo import ZoneInfo
 
-from davepi_agent.core.channel import Branding, Channel, Host
+from davepi_agent.core.channel import Branding, Channel, Check, Checker, Host
 from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.errors import ConfigError
@@ -15,7 +17,7 @@ from davepi_agent.core.model import Model
 from davepi_agent.core.settings import S
 from davepi_agent.engine.retention import apply_retention
 from davepi_agent.schedules.clock import Clock
-from davepi_agent.schedules.entries import Job
+from davepi_agent.schedules.entries import Job, Schedule
 from davepi_agent.schedules.job import ScheduledSkill
 from davepi_agent.tools.functions import Function
 
@@ -63,8 +65,33 @@ class App:
         return list(dict.fromkeys(["http", *sorted(mentioned), *self.settings.agent_channels]))
 
     def load_channels(self) -> None:
+        self.refuse_unknown_settings()
         for name in self.configured_channels():
             self.load_channel(name)
+
+    def refuse_unknown_settings(self) -> None:
+        if self._environment.unknown_names():
+            # The name may belong to a channel that is off.
+            for entry in entry_points(group=CHANNELS):
+                entry.load()
+            import_module("davepi_agent.channels.delivery")
+            self._environment.refuse_unknown_names()
+
+    def checks(self) -> dict[str, Checker]:
+        """All that `doctor` runs, by subject."""
+
+        async def channel(name: str) -> list[Check]:
+            loaded = self.load_channel(name)
+            return await loaded.check() if loaded else []
+
+        async def schedule(entry: Schedule) -> list[Check]:
+            return [await self.scheduled(entry, entry.timezone).check()]
+
+        return (
+            self._components.checks
+            | {name.capitalize(): partial(channel, name) for name in self.configured_channels()}
+            | {f"Schedule {entry.name}": partial(schedule, entry) for entry in self._file.schedule}
+        )
 
     def load_channel(self, name: str) -> Channel | None:
         if name not in self.channels:
@@ -107,8 +134,6 @@ class App:
     async def start(self) -> None:
         """Serve on every loaded channel, and keep the schedules."""
         clocks = self.clocks()
-        for doubt in self._environment.doubts.values():
-            log.warning(doubt)
         if not self.davepi:
             log.warning(NO_BACKEND)
         for name, channel in self.channels.items():
@@ -122,6 +147,9 @@ class App:
 
     def warm_up(self) -> None:
         """Load the SDKs and the tools in the background, ahead of the first question."""
+        for doubt in self._environment.doubts.values():
+            log.warning(doubt)
+        self._tasks.spawn(self._components.patterns.log_failures())
         for model in self._components.models.in_use:
             self._tasks.spawn(model.start())
         for source in (self.davepi, self.servers):

@@ -23,6 +23,10 @@ class Models:
     def in_use(self) -> Collection[Model]:
         return self._made.values()
 
+    @property
+    def by_name(self) -> dict[str, Model]:
+        return {name or provider: model for (provider, name), model in self._made.items()}
+
     def of(self, specialist: SpecialistEntry | None = None) -> Model:
         settings = self._environment.read(ModelSettings)
         provider = (specialist and specialist.provider) or settings.llm_provider

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, HttpUrl, PositiveFloat, PositiveInt, SecretStr
 
-from davepi_agent.core.settings import BaseUrl, CommaList, Lowercase, Seconds
+from davepi_agent.core.settings import BaseUrl, CommaList, Lowercase, Seconds, ToolPatterns
 from davepi_agent.davepi.settings import DavepiSettings
 
 
@@ -22,15 +22,15 @@ class Settings(DavepiSettings):
 
     agent_tool_limit: Annotated[int, Field(ge=0)] = 40
     agent_include_render: bool = True
-    agent_tools_allow: CommaList = ()
-    agent_tools_deny: CommaList = ()
+    agent_tools_allow: ToolPatterns = ()
+    agent_tools_deny: ToolPatterns = ()
     agent_mcp_url: HttpUrl | None = None
     agent_mcp_servers: Path | None = None
     agent_chart_renderer: Annotated[Literal["local", "quickchart"], Lowercase] = "local"
     quickchart_url: BaseUrl = "https://quickchart.io"
 
     agent_writes: Annotated[Literal["ask", "allow", "deny"], Lowercase] = "ask"
-    agent_auto_approve: CommaList = ()
+    agent_auto_approve: ToolPatterns = ()
     agent_approval_timeout_ms: PositiveInt | None = None
 
     agent_rate_limit_per_minute: Annotated[int, Field(ge=0)] = 30

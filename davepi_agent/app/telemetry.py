@@ -14,7 +14,7 @@ from davepi_agent.core.codec import Json
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.events import ApprovalSettled, Done, Failed, Token
 from davepi_agent.core.messages import ToolCall
-from davepi_agent.core.model import Model, ModelReply, ModelRequest
+from davepi_agent.core.model import Model, ModelReply, ModelRequest, Usage, usage_before
 from davepi_agent.core.tools import Offer, Toolset
 from davepi_agent.core.writes import Change
 from davepi_agent.engine.turn import Turn
@@ -91,11 +91,18 @@ class WatchedModel:
 
     async def respond(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelReply:
         with self.telemetry.span("model") as span:
-            reply = await self.model.respond(request, on_text)
-            usage = reply.usage
-            span.set_attributes(
-                {"gen_ai.usage.input_tokens": usage.input_tokens, "gen_ai.usage.output_tokens": usage.output_tokens}
-            )
+            try:
+                reply = await self.model.respond(request, on_text)
+            except BaseException as error:
+                self._count(usage_before(error), span)
+                raise
+            self._count(reply.usage, span)
+        return reply
+
+    def _count(self, usage: Usage, span: trace.Span) -> None:
+        span.set_attributes(
+            {"gen_ai.usage.input_tokens": usage.input_tokens, "gen_ai.usage.output_tokens": usage.output_tokens}
+        )
         for kind, count in (
             ("input", usage.input_tokens),
             ("output", usage.output_tokens),
@@ -104,7 +111,6 @@ class WatchedModel:
         ):
             if count:
                 self.telemetry.tokens.labels(kind).inc(count)
-        return reply
 
     @property
     def context_tokens(self) -> int:

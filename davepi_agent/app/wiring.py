@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 
 from davepi_agent.core.callers import Access, Linking
-from davepi_agent.core.channel import ChartRenderer
+from davepi_agent.core.channel import ChartRenderer, Checker
 from davepi_agent.core.errors import ConfigError
 from davepi_agent.core.model import Model
 from davepi_agent.core.store import Store
 from davepi_agent.davepi.connection import DavepiConnection, connect
+from davepi_agent.davepi.doctor import check_backend
 from davepi_agent.davepi.identity.access import ServiceAccess
 from davepi_agent.engine.agent import AgentEngine
 from davepi_agent.engine.approvals import Approvals
@@ -27,6 +29,7 @@ from davepi_agent.tools.functions import Function, Functions
 from davepi_agent.tools.metered import Metered
 
 from .agent_file import AgentFile, SpecialistEntry
+from .checks import PatternCheck, check_model, check_store
 from .data_tools import with_data_tools
 from .environment import Environment
 from .models import Models
@@ -47,6 +50,9 @@ class Components:
     chart_renderer: ChartRenderer
     models: Models
     telemetry: Telemetry
+    # What `doctor` runs, in order, by the subject under which it reports an error.
+    checks: dict[str, Checker]
+    patterns: PatternCheck
     # Closes all of the above.
     cleanup: AsyncExitStack
 
@@ -97,6 +103,17 @@ async def assemble(
             approval_seconds=timeout and timeout / 1000,
         )
         quotas = Quotas(store, environment.read(QuotaSettings), UsageLog(store, settings.agent_timezone))
+        patterns = PatternCheck(settings, file, tools, davepi, servers)
+        checks: dict[str, Checker] = {}
+        for name, each in models.by_name.items():
+            subject = f"Model {name}" if checks or given else "Model"
+            checks[subject] = partial(check_model, subject, each, dependencies)
+        checks["Store"] = partial(check_store, store)
+        if davepi:
+            checks["dAvePi"] = partial(check_backend, davepi.backend, settings)
+        if servers:
+            checks["MCP servers"] = servers.check
+        checks["Tool patterns"] = patterns.check
         limits = settings.agent_max_turns, settings.agent_rate_limit_per_minute
         return Components(
             agent=AgentEngine(dependencies, quotas, *limits, telemetry.observe),
@@ -109,6 +126,8 @@ async def assemble(
             chart_renderer=charts,
             models=models,
             telemetry=telemetry,
+            checks=checks,
+            patterns=patterns,
             cleanup=cleanup.pop_all(),
         )
 

@@ -1,6 +1,8 @@
 """The command line. Each command imports what it needs when it runs, so that --help answers at once."""
 
 import gc
+import io
+import sys
 
 import click
 
@@ -19,6 +21,10 @@ def main(context: click.Context) -> None:
     """
     # A collection pauses every stream, so young ones stay small and full ones rare. Turns make few cycles.
     gc.set_threshold(10_000, 1, 50)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # Redirected output on Windows would be in a code page that lacks most of the world's letters.
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
     if context.invoked_subcommand is None:
         context.invoke(serve)
 

@@ -8,6 +8,7 @@ from .running import opened
 
 async def chat(question: str | None, as_json: bool) -> int:
     async with opened(Environment({"agent_channels": "terminal", "agent_shutdown_seconds": 0}), quiet=True) as app:
+        app.refuse_unknown_settings()
         terminal = app.load_channel("terminal")
         assert isinstance(terminal, Console)
         app.warm_up()

@@ -1,8 +1,10 @@
 """Writes a first .env."""
 
 import os
+from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
+from zoneinfo import available_timezones
 
 import click
 from pydantic import ValidationError
@@ -14,6 +16,7 @@ from davepi_agent.davepi.settings import BackendUrl
 
 ENV = Path(".env")
 KEYS = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY", "openrouter": "OPENROUTER_API_KEY"}
+KEY_QUESTION = "AGENT_KEY, a name such as `assistant` that turns on persona, memory and skills (Enter for none)"
 EXISTS = ".env is already here, and was left as it is. Edit it, or move it away and run init again."
 
 
@@ -27,6 +30,8 @@ def init() -> None:
         "DAVEPI_BEARER": _secret("dAvePi API key (dpk_..., from its POST /api/auth/api-keys)"),
         **_model(),
         **_chats(),
+        "AGENT_KEY": click.prompt(KEY_QUESTION, default="", show_default=False),
+        "AGENT_TIMEZONE": click.prompt("Time zone, such as Europe/Berlin", default="UTC", value_proc=_zone),
     }
     try:
         with open(ENV, "x", encoding="utf-8", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
@@ -69,6 +74,15 @@ def _url(kind: object, answer: str) -> str:
         return str(adapter(kind).validate_python(answer.strip()))
     except ValidationError as error:
         raise click.BadParameter(f"It {problems(error)[0].message}") from None
+
+
+def _zone(answer: str) -> str:
+    zones = {zone.lower(): zone for zone in available_timezones()}
+    wanted = answer.strip().lower().replace(" ", "_")
+    if wanted in zones:
+        return zones[wanted]
+    nearest = [zone for zone in zones if zone.endswith(f"/{wanted}")] or get_close_matches(wanted, zones, 1)
+    raise click.BadParameter("There is no such zone." + (f" Did you mean {zones[nearest[0]]}?" if nearest else ""))
 
 
 def _quoted(value: str) -> str:

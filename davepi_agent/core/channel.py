@@ -6,7 +6,7 @@ AGENT_CHANNELS lists it.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, runtime_checkable
 
@@ -36,6 +36,10 @@ class Check:
     ok: bool
     # What was found; for a failure, also the fix.
     detail: str
+
+
+# Tries one part for real. It may raise an `AgentError`, which counts as a failed check.
+Checker = Callable[[], Awaitable[list[Check]]]
 
 
 @dataclass(frozen=True, slots=True)

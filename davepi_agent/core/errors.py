@@ -89,6 +89,10 @@ class ModelRefused(ModelError):
     code = "MODEL_REFUSED"
 
 
+class RequestRefused(ModelError):
+    """The provider found fault with the request, perhaps with something in its history."""
+
+
 class ContextOverflow(ModelError):
     code = "CONTEXT_OVERFLOW"
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from .codec import Json, JsonObject, compact
-from .parts import Part, Text, text_of
+from .parts import File, Part, Text, text_of
 from .visuals import Visual
 
 
@@ -48,7 +48,11 @@ class UserMessage:
 
     @property
     def text(self) -> str:
-        return text_of(self.parts)
+        return text_of(self.parts, contents=True)
+
+    @property
+    def files(self) -> list[File]:
+        return [part for part in self.parts if isinstance(part, File)]
 
     @property
     def content(self) -> str:

@@ -1,7 +1,7 @@
 """What the loop asks of a model: one request, and no tool run."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from .codec import JsonObject
@@ -33,6 +33,18 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True)
+class Media:
+    """An image or a PDF, already within every provider's limits."""
+
+    name: str
+    # image/jpeg, image/png or application/pdf, going by the bytes.
+    media_type: str
+    data: bytes = field(repr=False)
+    # Sent in its place to a model that does not take it: a PDF's text, or a line saying that it cannot be seen.
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class ModelRequest:
     system: str
     # The same tuple object from one request to the next while the tools are unchanged.
@@ -41,12 +53,16 @@ class ModelRequest:
     messages: Sequence[Message]
     # False on the last step. The tools stay in the request, so that its prefix does not change.
     may_call_tools: bool = True
+    # By the id of a `File` in a user message. It goes with that message, beside the message's text.
+    media: Mapping[str, Media] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
 class ModelReply:
     message: AssistantMessage
     usage: Usage = Usage()
+    # The ids of the request's media that went as text, because the model does not take them.
+    unseen: frozenset[str] = frozenset()
 
 
 class Model(Protocol):
@@ -64,3 +80,8 @@ class Model(Protocol):
         """Get ready in the background of start-up. `respond` waits for this by itself."""
 
     async def close(self) -> None: ...
+
+
+def usage_before(error: BaseException) -> Usage:
+    """What a request cost before it failed or was cancelled. A model sets it as `usage` on whatever it raises."""
+    return getattr(error, "usage", None) or Usage()

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from .codec import compact
 from .visuals import Chart, Table
 
 
@@ -27,15 +28,43 @@ class Quote:
     type: Literal["quote"] = "quote"
 
 
-Part = Annotated[Text | Quote | Table | Chart, Field(discriminator="type")]
+FileKind = Literal["sheet", "image", "pdf", "text", "audio", "other"]
 
 
-def text_of(parts: Iterable[Part]) -> str:
-    """The parts that are words, as a model or a plain-text reader gets them."""
-    return "\n\n".join(filter(None, map(_words, parts)))
+@dataclass(frozen=True, slots=True)
+class File:
+    """A file that came with a message. Its bytes are stored beside the conversation, under `id`."""
+
+    id: str
+    name: str
+    kind: FileKind = "other"
+    size: int = 0
+    # What the model reads: the columns and first rows of each sheet, the text, or why there is none.
+    text: str = ""
+    # What the sender was told: the words heard in a voice note, or what could not be read.
+    notice: str = ""
+    # About how many tokens the image or PDF itself takes. 0 if only `text` goes to the model.
+    media_tokens: int = 0
+    type: Literal["file"] = "file"
 
 
-def _words(part: Part) -> str:
+Part = Annotated[Text | Quote | File | Table | Chart, Field(discriminator="type")]
+
+
+def text_of(parts: Iterable[Part], contents: bool = False) -> str:
+    """The parts that are words. Only the model gets the `contents` of files; other readers get their names."""
+    return "\n\n".join(filter(None, (_words(part, contents) for part in parts)))
+
+
+def quoted(text: str) -> str:
+    """Every line is marked, so that nothing in the text can pose as the end of the quotation."""
+    return "\n".join(f"> {line}" for line in text.splitlines())
+
+
+def _words(part: Part, contents: bool) -> str:
     if isinstance(part, Quote):
-        return f"{part.label}:\n{part.text}"
+        return f"{part.label}:\n{quoted(part.text)}"
+    if isinstance(part, File):
+        about = part.text if contents else part.notice
+        return f"Attached file {compact(part.name)}" + (f": {about}" if about else ".")
     return part.text if isinstance(part, Text) else ""

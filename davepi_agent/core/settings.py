@@ -28,7 +28,15 @@ S = TypeVar("S", bound=EnvSettings)
 
 
 def _split(value: object) -> object:
-    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+    return [part.strip() for part in re.split(r"[,;\n]", value) if part.strip()] if isinstance(value, str) else value
+
+
+def _patterns(items: tuple[str, ...]) -> tuple[str, ...]:
+    """No tool has a space in its name. A pattern that can match no name would deny nothing."""
+    patterns = tuple(word for item in items for word in item.replace(",", " ").split())
+    if not all(re.fullmatch(r"([\w*?.-]|\[!?[\w-]+\])+", pattern) for pattern in patterns):
+        raise ValueError("should be tool names or patterns separated by commas, as in delete_*,*_quote")
+    return patterns
 
 
 def _base_url(value: str) -> str:
@@ -38,11 +46,13 @@ def _base_url(value: str) -> str:
 
 
 CommaList = Annotated[tuple[str, ...], BeforeValidator(_split)]
+ToolPatterns = Annotated[CommaList, AfterValidator(_patterns)]
 # Never ends in a slash.
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 Seconds = Annotated[float, Field(ge=0)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 Lowercase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+NETWORK_VARIABLES = re.compile(r"(HTTPS?|ALL|NO)_PROXY|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS", re.IGNORECASE)
 
 
 def inherited(names: re.Pattern[str]) -> dict[str, str]:

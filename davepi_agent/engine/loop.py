@@ -3,17 +3,19 @@
 from dataclasses import dataclass, replace
 
 from davepi_agent.core.context import TurnContext
-from davepi_agent.core.errors import AgentError, ContextOverflow, StepLimit
+from davepi_agent.core.errors import AgentError, ContextOverflow, ModelError, ModelRefused, RequestRefused, StepLimit
 from davepi_agent.core.events import CacheUsed, Event, Rendered, Token, ToolCalled, ToolReturned
 from davepi_agent.core.messages import AssistantMessage, ToolCall, ToolResult, ToolResults, UserMessage
-from davepi_agent.core.model import Model, ModelRequest
+from davepi_agent.core.model import Model, ModelRequest, usage_before
 from davepi_agent.core.tools import Toolbox
 from davepi_agent.core.visuals import Visual
 
 from .prompt import Prompt
+from .recovery import shorter_histories
 from .transcript import BYTES_PER_TOKEN, Transcript
 
 SUM_UP = "The step limit is reached. Call no more tools: say what you found and what is left undone."
+SPEAK_UP = "Your last reply was empty. Answer the person now."
 # Shares of the room that the prompt leaves. Compacting changes the cached prefix, so it is done rarely and deeply,
 # and by preference before a turn rather than during one.
 COMPACT_BEFORE_TURN, COMPACT_DURING_TURN, COMPACT_TO = 0.7, 0.9, 0.35
@@ -28,13 +30,21 @@ class Loop:
     context: TurnContext
     _pieces: int = 0
     _text: str = ""
+    _just_shown: bool = False
 
     async def run(self, max_steps: int) -> str:
         """Go round until the model answers, and return all that it said."""
+        prompted = False
         for step in range(max_steps):
             if self.context.ledger.closing:
                 return self._text
             message = await self._think(COMPACT_DURING_TURN if step else COMPACT_BEFORE_TURN)
+            if self._is_silence(message):
+                if prompted:
+                    raise ModelError("The model gave no answer. Try again.")
+                prompted = True
+                self.transcript.add(UserMessage((), SPEAK_UP))
+                continue
             self.transcript.add(message)
             if not message.calls:
                 return self._text
@@ -42,6 +52,11 @@ class Loop:
         if not self.context.ledger.closing:
             await self._sum_up(max_steps)
         return self._text
+
+    def _is_silence(self, message: AssistantMessage) -> bool:
+        """A table or a chart may be the whole answer, and a schedule may have nothing to report."""
+        needs_words = not self._just_shown and self.context.request.approvals != "unattended"
+        return needs_words and not message.calls and not message.text.strip()
 
     async def _sum_up(self, max_steps: int) -> None:
         self.transcript.add(UserMessage((), SUM_UP))
@@ -54,14 +69,21 @@ class Loop:
     async def _think(self, compact_at: float, may_call_tools: bool = True) -> AssistantMessage:
         self._fit(compact_at)
         self._pieces = 0
+        shorter = shorter_histories(self.transcript)
         while True:
             request = ModelRequest(self.prompt.system, self.prompt.tools, self.transcript.for_model(), may_call_tools)
             try:
                 reply = await self.model.respond(request, self._on_text)
                 break
-            except ContextOverflow:
-                # The model's window is smaller than we took it to be.
-                if self._pieces or not self.transcript.shrink(self.transcript.size // 3):
+            except BaseException as error:
+                self.context.ledger.usage += usage_before(error)
+                if self._pieces:
+                    raise
+                if isinstance(error, ContextOverflow):
+                    # The model's window is smaller than we took it to be.
+                    if not self.transcript.shrink(self.transcript.size // 3):
+                        raise
+                elif not (isinstance(error, (RequestRefused, ModelRefused)) and next(shorter, False)):
                     raise
         self.context.ledger.usage += reply.usage
         if reply.usage.cache_read_tokens or reply.usage.cache_write_tokens:
@@ -113,6 +135,7 @@ class Loop:
             for call in calls:
                 if call.id not in results:
                     report(ToolResult(call.id, call.name, f"{reason} before this call finished.", True))
+            self._just_shown = bool(shown)
             # The model knows each call by the name that it used, which may be the router's.
             answers = tuple(replace(results[call.id], name=call.name) for call in asked)
             self.transcript.add(ToolResults(answers, tuple(shown)))

@@ -23,6 +23,7 @@ from .approvals import Approvals, Deferred, decision_in, record
 from .conversations import Conversation, StoredConversations
 from .loop import Loop
 from .prompt import Prompt, Snapshot, Snapshots, build_prompt, turn_note
+from .recovery import NO_ANSWER
 from .stored_format import Header
 from .transcript import Transcript
 from .turn import Turn
@@ -81,7 +82,7 @@ class Run:
             self._add_question()
             # People stop an answer once they have read enough. After a fault, half a figure would only mislead.
             begun = self._turn.feed.latest_text().strip() if isinstance(error, Cancelled) else ""
-            last_words = f"{begun}\n\n(Cut off here. {ending.message})" if begun else f"(No answer. {ending.message})"
+            last_words = f"{begun}\n\n(Cut off here. {ending.message})" if begun else f"{NO_ANSWER} {ending.message})"
             self._transcript.add(AssistantMessage(last_words))
         if self._conversation and self._lease:
             try:

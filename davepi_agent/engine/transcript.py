@@ -95,7 +95,7 @@ class Transcript:
         self.window = [_plain(message) for message in self.window]
         self.native_from, self.native_size = self.end, 0
 
-    def shrink(self, target: int) -> bool:
+    def shrink(self, target: int, digest_length: int = 0) -> bool:
         """Move the oldest whole turns into the digest until `target` bytes are left. False if none could go."""
         cut, size = latest_turns(self.window, target)
         if not cut:
@@ -104,7 +104,9 @@ class Transcript:
             f"{line.role}: {' '.join(line.content[:DIGEST_LINE_LENGTH].split())}"
             for line in dialogue(self.window[:cut])
         )
-        self.digest = _ends([*self.digest.splitlines(), *said], min(DIGEST_LENGTH, max(target, 0) // 3))
+        self.digest = _ends(
+            [*self.digest.splitlines(), *said], digest_length or min(DIGEST_LENGTH, max(target, 0) // 3)
+        )
         self.window, self.start, self.size = self.window[cut:], self.start + cut, size
         self.unbind()
         return True

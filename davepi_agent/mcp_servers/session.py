@@ -16,6 +16,8 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeou
 
 from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.errors import BackendError, BackendTimeout, BackendUnreachable, ToolError
+from davepi_agent.core.network import proxy_for, why_unreachable
+from davepi_agent.core.settings import NETWORK_VARIABLES, inherited
 from davepi_agent.core.tools import Tool
 
 from .config_file import ServerEntry
@@ -42,6 +44,9 @@ class ServerSession:
             if entry.url:
                 http = await asyncio.to_thread(
                     httpx2.AsyncClient,
+                    verify=await asyncio.to_thread(httpx2.create_ssl_context),
+                    proxy=proxy_for(str(entry.url)),
+                    trust_env=False,
                     headers=entry.headers,
                     timeout=httpx2.Timeout(10, read=None),
                     event_hooks={"response": [self._note_status]},
@@ -54,7 +59,8 @@ class ServerSession:
                 )
             else:
                 # The SDK adds PATH, HOME and the like to `env`, and nothing else of ours.
-                program = StdioServerParameters(command=entry.command, args=entry.args, env=entry.env, cwd=entry.cwd)
+                env = inherited(NETWORK_VARIABLES) | entry.env
+                program = StdioServerParameters(command=entry.command, args=entry.args, env=env, cwd=entry.cwd)
                 transport = stdio_client(program, stack.enter_context(await asyncio.to_thread(open, os.devnull, "w")))
             client = Client(transport, message_handler=self._on_message, validate_tool_results=False, cache=None)
             async with asyncio.timeout(CONNECT_SECONDS):
@@ -96,12 +102,15 @@ class ServerSession:
         if isinstance(error, (RequestTimeoutError, TimeoutError)):
             return "it did not answer in time"
         if isinstance(error, ConnectionClosedError):
-            return "the connection failed" if self._entry.url else "its program exited; run it by hand to see why"
+            failed = why_unreachable(error) or "the connection failed"
+            return failed if self._entry.url else "its program exited; run it by hand to see why"
         if isinstance(error, OSError) and self._entry.command:
             return f"its command cannot be run ({error.strerror})"
         if self._status >= 300:
             return f"it answered HTTP {self._status}"
-        return str(error) if isinstance(error, (MCPError, BackendError)) else f"it failed with {type(error).__name__}"
+        if isinstance(error, (MCPError, BackendError)):
+            return str(error)
+        return why_unreachable(error) or f"it failed with {type(error).__name__}"
 
     def _classify(self, error: Exception) -> Exception:
         if isinstance(error, SessionNotFoundError) or isinstance(error.__cause__, httpx2.ConnectError):

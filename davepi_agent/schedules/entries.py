@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 from pydantic import Field, field_validator, model_validator
 
-from davepi_agent.core.settings import CommaList, FileEntry, NonEmpty
+from davepi_agent.core.settings import FileEntry, NonEmpty, ToolPatterns
 
 
 class Job(FileEntry):
@@ -18,7 +18,7 @@ class Job(FileEntry):
     slack_channel: NonEmpty | None = None
     telegram_chat: NonEmpty | None = None
     thread: str | None = None
-    writes: CommaList = ()
+    writes: ToolPatterns = ()
     # In per-user mode, the linked person whose rights the run has.
     user: Annotated[str, Field(pattern=r"^\w+:.+")] | None = None
 

@@ -10,7 +10,7 @@ from datetime import datetime, tzinfo
 from typing import Literal
 
 from davepi_agent.core.callers import Caller, Sender
-from davepi_agent.core.channel import Channel, Destination, Host
+from davepi_agent.core.channel import Channel, Check, Destination, Host
 from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.errors import AgentError, BackendError, BackendUnauthorized, NotFound
 from davepi_agent.core.events import Done, Event, Failed, Rendered, Token, ToolCalled
@@ -69,6 +69,13 @@ class ScheduledSkill:
                 run.cancel()
                 aborted.cancel()
         return JobRun(time.time(), "failed", "Aborted.")
+
+    async def check(self) -> Check:
+        subject, skill = f"Schedule {self.job.name}", self.job.skill
+        if await self.load_skill(await self.host.access.admit(self._sender()), skill) is None:
+            fix = 'Create it under AGENT_KEY, and set its status to "approved".'
+            return Check(subject, False, f'there is no approved skill named "{skill}". {fix}')
+        return Check(subject, True, f'runs the skill "{skill}"')
 
     async def history(self) -> tuple[JobRun, ...]:
         return (await self._history()).runs

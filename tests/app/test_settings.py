@@ -51,6 +51,9 @@ def test_the_example_lists_every_setting_with_its_default():
         re.sub(r"(?m)^(?=\w)", "export ", CLEAN),
         CLEAN.replace("=", " = ").replace(",", " , ").replace("\n", "  \n\n"),
         CLEAN + "AGENT_KEY=\nLLM_MAX_STEPS=\nAGENT_TIMEZONE=''",
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", " "),
+        CLEAN + "AGENT_WRITES=deny\nTHEIRS=1\nTHEIRS=2",
         CLEAN.replace("true", "TRUE").replace("deny", "Deny"),
         CLEAN.replace("true", "on").replace("5050", "5050/"),
     ],
@@ -74,12 +77,20 @@ def test_the_environment_beats_the_file_and_an_argument_beats_both(tmp_path, mon
         ("DAVEPI_URL=localhost:5050", "DAVEPI_URL: must be a URL"),
         ("DAVEPI_URL=http://localhost:5050", "DAVEPI_BEARER"),
         ("DAVEPI_BEARER=dpk_secret", "DAVEPI_URL is missing"),
-        (CLEAN + "DAVEPI_BEARER='dpk_secret\nmore'", "DAVEPI_BEARER: holds a line break"),
+        (CLEAN.replace("dpk_1", "'dpk_secret\nmore'"), "DAVEPI_BEARER: holds a line break"),
         ("AGENT_WRITE=deny", "Did you mean AGENT_WRITES"),
         ("DAVEPI_URL=http://localhost:5050/mcp/", "Remove /mcp"),
         ("DAVEPI_URL=http://localhost:5050/api/v1", "Remove /api/v1"),
         ("AGENT_TRACE=maybe", "AGENT_TRACE: should be true or false"),
         ("AGENT_TIMEZONE=Mars/Base", "AGENT_TIMEZONE"),
+        (CLEAN + "agent_writes=allow", "AGENT_WRITES twice, on lines 4 and 6"),
+        ("AGNET_WRITES=deny", "Did you mean AGENT_WRITES"),
+        ("AGENT_DENY_TOOLS=a", "Did you mean AGENT_TOOLS_DENY"),
+        ("DAVEPI_AGENT_WRITES=deny", "Did you mean AGENT_WRITES"),
+        *(
+            (f"AGENT_TOOLS_DENY={value}", "AGENT_TOOLS_DENY: should")
+            for value in ('["a","b"]', "[a,b]", "a|b", "{a,b}")
+        ),
         ("LLM_MAX_STEPS=0", "LLM_MAX_STEPS"),
         ("AGENT_WRITERS=U123", "slack:U1"),
     ],
@@ -88,6 +99,26 @@ def test_a_mistake_is_named(tmp_path, content, told):
     with pytest.raises(ConfigError, match=told) as error:
         from_file(tmp_path, content)
     assert "dpk_secret" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("written", "read", "doubted"),
+    [
+        ("You are the #1 assistant. Never quote prices.", "You are the #1 assistant. Never quote prices.", False),
+        ('"Ticket # first" # why', "Ticket # first", False),
+        ("Ticket # first", "Ticket", True),
+        (" # none yet", None, False),
+    ],
+)
+def test_a_hash_never_cuts_a_prompt_silently(tmp_path, written, read, doubted):
+    assert from_file(tmp_path, f"LLM_SYSTEM_PROMPT={written}\n").llm_system_prompt == read
+    assert bool(Environment().doubts) is doubted
+
+
+def test_an_authority_that_cannot_be_read_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
+    with pytest.raises(ConfigError, match=r"SSL_CERT_FILE.*missing"):
+        Environment()
 
 
 def test_the_template_agent_file_works_as_windows_saves_it(tmp_path):

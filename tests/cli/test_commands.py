@@ -4,7 +4,6 @@ import os
 import re
 import signal
 import stat
-import sys
 import time
 
 import aiohttp
@@ -19,35 +18,6 @@ from davepi_agent.demo.tour import QUESTIONS
 from davepi_agent.providers.settings import ModelSettings
 from tests.fakes.llm import KEY, call, fail, hold, say
 from tests.turns import code_in, until, writes_to
-
-PIPE = asyncio.subprocess.PIPE
-
-
-@pytest.fixture
-async def launch():
-    children = []
-
-    async def start(*args, settings, stdin=PIPE):
-        env = os.environ | {name.upper(): str(value) for name, value in settings.items() if value is not None}
-        command = (sys.executable, "-m", "davepi_agent", *args)
-        children.append(await asyncio.create_subprocess_exec(*command, env=env, stdin=stdin, stdout=PIPE, stderr=PIPE))
-        return children[-1]
-
-    yield start
-    for child in children:
-        if child.returncode is None:
-            child.kill()
-            await child.communicate()
-
-
-@pytest.fixture
-def command(launch, base_settings):
-    async def run(*args, typed="", **settings):
-        child = await launch(*args, settings=base_settings | settings)
-        out, err = await child.communicate(typed.encode())
-        return child.returncode, out.decode(), err.decode()
-
-    return run
 
 
 async def address(stream):
@@ -127,6 +97,11 @@ async def test_chat_answers_once_with_a_meaningful_exit_code(command, llm, backe
     assert len(writes_to(backend)) == 1
 
 
+async def test_an_answer_survives_a_narrow_code_page(command, llm):
+    llm.script(say("Łódź ✅"))
+    assert (await command("chat", "status?", pythonioencoding="cp1252"))[:2] == (0, "Łódź ✅\n")
+
+
 async def test_the_repl_keeps_its_conversation_and_shows_text_as_text(command, llm):
     table = call("render_table", {"rows": [{"name": "[red]A\x1b[2J", "total": 1234.5}]})
     llm.script(table, say("Hi\x1b]0;title\x07"))
@@ -202,10 +177,14 @@ async def test_schedules_can_be_listed_and_tried(command, llm, tmp_path):
 
 
 def test_init_writes_a_private_env_and_never_over_one(tmp_path):
-    answers = "localhost\nhttp://localhost:5050/\ndpk_1\nopenai\nsk 'a'#\\n$b\nn\nn\n"
+    answers = "localhost\nhttp://localhost:5050/\ndpk_1\nopenai\nsk 'a'#\\n$b\nn\nn\nsales\nBerlin\neurope/berlin\n"
     assert CliRunner().invoke(main, ["init"], input=answers).exit_code == 0
     environment = Environment()
     assert environment.read(Settings).davepi_url == "http://localhost:5050"
+    assert (environment.read(Settings).agent_key, environment.read(Settings).agent_timezone.key) == (
+        "sales",
+        "Europe/Berlin",
+    )
     assert environment.read(ModelSettings).openai_api_key.get_secret_value() == "sk 'a'#\\n$b"
     assert stat.S_IMODE((tmp_path / ".env").stat().st_mode) == 0o600
 

@@ -14,8 +14,9 @@ from functools import partial
 
 from aiohttp import web
 
+from .llm_rules import Refused
 from .llm_steps import Step, call, cut, fail, hold, overflow, raw, say, stall, stop, stream_error
-from .llm_wires import Chat, Messages, Refused, Responses, data
+from .llm_wires import Chat, Messages, Responses, data
 
 __all__ = [
     "KEY",
@@ -48,6 +49,8 @@ class Request:
     body: dict
     size: int
     headers: dict
+    # The media type of each image and PDF.
+    media: list
 
 
 class FakeLLM:
@@ -58,7 +61,11 @@ class FakeLLM:
         self.responder = lambda request: say("ok")
         # Replies being streamed now, and those that the client hung up on.
         self.active = self.abandoned = 0
-        # How Chat Completions spells tool calls: openai, gemini, ollama or sloppy.
+        # For a media type, the `Refused` that it gets.
+        self.refuses_media = {}
+        # What llama.cpp's /props says of a slot. With None, it answers 404.
+        self.slot_tokens = None
+        # Which Chat Completions server this is: openai, ollama, sloppy, or one in `llm_servers.py`.
         self.dialect = "openai"
         # The window that Ollama's own API reports. With None, that API answers 404.
         self.ollama_window = None
@@ -71,7 +78,7 @@ class FakeLLM:
         for path, wire in (("messages", Messages), ("responses", Responses), ("chat/completions", Chat)):
             app.router.add_post(f"/v1/{path}", partial(self._serve, wire))
         app.add_routes([web.post("/api/generate", self._ollama), web.get("/api/ps", self._ollama)])
-        app.add_routes([web.get("/v1/health", _ready), web.get("/v1/models", _ready)])
+        app.add_routes([web.get("/v1/health", _ready), web.get("/v1/models", _ready), web.get("/props", self._props)])
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", port, backlog=2048).start()
@@ -88,6 +95,12 @@ class FakeLLM:
 
     def script(self, *steps):
         self._steps.extend(steps)
+
+    async def _props(self, request):
+        if self.slot_tokens is None:
+            raise web.HTTPNotFound
+        slot = {"default_generation_settings": {"n_ctx": self.slot_tokens}, "modalities": {"vision": False}}
+        return web.json_response(slot)
 
     async def _ollama(self, request):
         self.ollama_requests += 1
@@ -194,5 +207,14 @@ def _view(wire, size, headers):
     last = max((place for place, (role, _) in enumerate(messages) if role == "user"), default=0)
     results = [text for role, text in messages[last:] if role == "tool"]
     return Request(
-        wire.system, wire.tools, messages[last][1], results, messages, wire.may_call_tools, wire.body, size, headers
+        wire.system,
+        wire.tools,
+        messages[last][1],
+        results,
+        messages,
+        wire.may_call_tools,
+        wire.body,
+        size,
+        headers,
+        wire.media,
     )

@@ -27,7 +27,7 @@ def call(name, args=None, id=None):
 
 
 def fail(status, retry_after=None, message="The fake failed.", kind="api_error"):
-    """An HTTP error. A 429 or 5xx is retried, 4 attempts in all; `retry_after=0` makes that quick."""
+    """An HTTP error. A 429 or 5xx is retried; `retry_after=0` makes that 4 quick attempts."""
     return _step("fail", status=status, retry_after=retry_after, message=message, type=kind)
 
 

@@ -1,33 +1,12 @@
 """The fake model's three wire formats: what each refuses, and the events that it streams."""
 
-import functools
+import base64
 import hashlib
 import json
-import re
 import uuid
 
-from jsonschema import Draft202012Validator
-from referencing import Registry
-from referencing.exceptions import Unresolvable
-from referencing.jsonschema import DRAFT202012
-
-METASCHEMA = Draft202012Validator(Draft202012Validator.META_SCHEMA)
-NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
-KEYWORDS = set(
-    "type properties required items additionalProperties description enum const default format title pattern anyOf "  # noqa: SIM905
-    "oneOf allOf $ref $defs definitions $schema minimum maximum exclusiveMinimum exclusiveMaximum multipleOf "
-    "minLength maxLength minItems maxItems".split()
-)
-
-
-class Refused(Exception):
-    def __init__(self, message, status=400, kind="invalid_request_error"):
-        self.message, self.status, self.kind = message, status, kind
-
-
-def require(condition, message):
-    if not condition:
-        raise Refused(message)
+from .llm_rules import NAME, Refused, check_pairs, check_tools, require
+from .llm_servers import SERVERS
 
 
 def data(payload):
@@ -50,61 +29,6 @@ def halves(text):
     return [text[: len(text) // 2], text[len(text) // 2 :]]
 
 
-def check_tools(named_schemas):
-    names = [name for name, _ in named_schemas]
-    require(len(names) == len(set(names)), "Tool names must be unique.")
-    for name, schema in named_schemas:
-        require(NAME.fullmatch(name), f"Invalid tool name {name!r}.")
-        require(schema.get("type") == "object" and "properties" in schema, f"{name}: the schema must be an object.")
-        require(not {"oneOf", "anyOf", "allOf"} & set(schema), f"{name}: no oneOf, anyOf or allOf at the top level.")
-        require(all(re.fullmatch(r"[a-zA-Z0-9_.-]{1,64}", key) for key in schema["properties"]), "Bad property key.")
-        require(not {"enum", "const", "$ref"} & set(schema), f"{name}: no enum, const or $ref at the top level.")
-        check_draft(json.dumps(schema))
-        check_schema(schema, schema)
-
-
-@functools.cache
-def check_draft(text):
-    problem = next(METASCHEMA.iter_errors(json.loads(text)), None)
-    require(problem is None, f"JSON schema is invalid. It must match draft 2020-12: {problem}")
-
-
-def check_schema(schema, root):
-    require(isinstance(schema, dict) and set(schema) <= KEYWORDS, f"Nonstandard schema: {schema}")
-    require(schema.get("type") != "array" or "items" in schema, "Array schema missing items.")
-    require(re.fullmatch(r"\^.*\$", schema.get("pattern", "^$")), "Pattern must start with '^' and end with '$'.")
-    require(schema.get("maxLength", 0) < 2000, "Failed to parse grammar.")
-    if "$ref" in schema:
-        try:
-            Registry().resolver_with_root(DRAFT202012.create_resource(root)).lookup(schema["$ref"])
-        except Unresolvable:
-            raise Refused(f"Reference {schema['$ref']} is not defined.") from None
-    children = [child for word in ("properties", "$defs", "definitions") for child in schema.get(word, {}).values()]
-    children += [child for word in ("anyOf", "oneOf", "allOf") for child in schema.get(word, ())]
-    for child in children + ([schema["items"]] if "items" in schema else []):
-        check_schema(child, root)
-
-
-def check_pairs(lines):
-    """`lines` are (role, id, text). Each call is answered once, before anything else is said."""
-    waiting, seen, answering = [], set(), False
-    for role, call_id, _ in lines:
-        if role == "call":
-            require(re.fullmatch(r"[a-zA-Z0-9_-]{1,40}", call_id), f"Invalid call id {call_id!r}.")
-            require(call_id not in seen, "Call ids must be unique.")
-            require(not (answering and waiting), f"No result for {waiting}.")
-            seen.add(call_id)
-            waiting.append(call_id)
-        elif role == "tool":
-            require(call_id in waiting, f"The result {call_id} has no call.")
-            waiting.remove(call_id)
-        elif role == "user" or answering:
-            require(not waiting, f"No result for {waiting}.")
-        answering = role == "tool"
-    require(not waiting, f"No result for {waiting}.")
-    require(lines and lines[-1][0] in ("user", "tool"), "The conversation must end with a user message.")
-
-
 class Wire:
     """One request. Building it checks the body, and sets `system`, `tools`, `lines` and `may_call_tools`."""
 
@@ -114,13 +38,39 @@ class Wire:
         require(body.get("model") and body.get("stream") is True, "The fake needs a model and stream: true.")
         require("tools" not in body or body["tools"], "tools must not be empty.")
         require("tool_choice" not in body or "tools" in body, "tool_choice needs tools.")
-        self.body, self.llm, self.calls = body, llm, 0
+        self.body, self.llm, self.calls, self.media = body, llm, 0, []
         self.input_tokens = len(json.dumps(body)) // 4
         self.may_call_tools = body.get("tool_choice") not in ("none", {"type": "none"})
         schemas = self.read(body)
         self.tools = [name for name, _ in schemas]
         check_tools(schemas)
         check_pairs(self.lines)
+
+    def attach(self, media_type, encoded):
+        magic = {"image/png": b"\x89PNG", "image/jpeg": b"\xff\xd8", "application/pdf": b"%PDF"}[media_type]
+        if media_type in self.llm.refuses_media:
+            raise self.llm.refuses_media[media_type]
+        require(base64.b64decode(encoded, validate=True).startswith(magic), "Could not process image")
+        self.media.append(media_type)
+
+    def words(self, content):
+        """The text of a message in either of OpenAI's formats."""
+        if isinstance(content, str):
+            return content
+        for part in content:
+            match part:
+                case {"type": "text" | "input_text" | "output_text", "text": str()}:
+                    pass
+                case (
+                    {"type": "image_url", "image_url": {"url": url}}
+                    | {"type": "input_image", "image_url": url}
+                    | {"type": "file", "file": {"file_data": url, "filename": _}}
+                    | {"type": "input_file", "file_data": url, "filename": _}
+                ):
+                    self.attach(*url.removeprefix("data:").split(";base64,"))
+                case _:
+                    raise Refused(f"Unknown content part {part}.")
+        return "\n\n".join(part["text"] for part in content if "text" in part)
 
     @staticmethod
     def error_body(kind, message):
@@ -160,6 +110,10 @@ class Messages(Wire):
             case "text":
                 require(block["text"].strip(), "Text content blocks must contain non-whitespace text.")
                 self.lines.append((role, "", block["text"]))
+            case "image" | "document":
+                source = block["source"]
+                require((block["type"] == "image") == source["media_type"].startswith("image/"), "Wrong media_type.")
+                self.attach(source["media_type"], source["data"])
             case "tool_use":
                 require(isinstance(block["input"], dict) and NAME.fullmatch(block["name"]), "Invalid tool_use.")
                 self.lines.append(("call", block["id"], block["name"]))
@@ -236,8 +190,7 @@ class Responses(Wire):
                     self.lines.append(("tool", item["call_id"], item["output"]))
                 case "message":
                     require("id" not in item or item.get("phase"), "A replayed message must keep its phase.")
-                    content = item["content"]
-                    self.lines.append((item["role"], "", content if isinstance(content, str) else content[0]["text"]))
+                    self.lines.append((item["role"], "", self.words(item["content"])))
                 case other:
                     raise Refused(f"Unknown item type {other}.")
         return [(tool["name"], tool["parameters"]) for tool in body.get("tools", ())]
@@ -271,10 +224,10 @@ class Responses(Wire):
         return event("response.failed", response={"error": {"code": "server_error", "message": message}})
 
     def end(self, reason, tokens):
+        usage = {"input_tokens": self.input_tokens, "output_tokens": tokens}
         if reason:
             details = {"reason": {"length": "max_output_tokens", "refusal": "content_filter"}.get(reason, reason)}
-            return event("response.incomplete", response={"incomplete_details": details})
-        usage = {"input_tokens": self.input_tokens, "output_tokens": tokens}
+            return event("response.incomplete", response={"incomplete_details": details, "usage": usage})
         return self.close("final_answer") + event("response.completed", response={"usage": usage})
 
 
@@ -283,26 +236,36 @@ class Chat(Wire):
 
     def read(self, body):
         require(len(body.get("tools", ())) <= 128, "At most 128 tools.")
+        if self.llm.dialect in SERVERS:
+            SERVERS[self.llm.dialect](body)
         self.system, self.lines, previous = "", [], None
         for message in body["messages"]:
             role = message["role"]
             require(role != "system" or previous is None, "The system message must be first.")
-            require(not role == previous == "user", "Conversation roles must alternate.")
+            require(role == "tool" or role != previous, "Conversation roles must alternate.")
+            require(role != "assistant" or previous in ("user", "tool"), "Conversation roles must alternate.")
+            require((previous, role) != ("tool", "user"), "Unexpected role 'user' after role 'tool'")
             require(role != "assistant" or message["content"] or message.get("tool_calls"), "Empty assistant message.")
             previous = role
             if role == "system":
-                self.system = message["content"]
+                self.system = self.words(message["content"])
             elif role == "tool" or message["content"]:
-                self.lines.append((role, message.get("tool_call_id", ""), message["content"]))
+                self.lines.append((role, message.get("tool_call_id", ""), self.words(message["content"])))
             for made in message.get("tool_calls", ()):
                 self.read_call(made)
-        return [(tool["function"]["name"], tool["function"]["parameters"]) for tool in body.get("tools", ())]
+        # Only Gemini takes a function with no parameters at all.
+        absent = {"type": "object", "properties": {}} if self.llm.dialect == "gemini" else {}
+        return [
+            (tool["function"]["name"], tool["function"].get("parameters", absent)) for tool in body.get("tools", ())
+        ]
 
     def read_call(self, made):
         require(isinstance(json.loads(made["function"]["arguments"]), dict), "Invalid tool call arguments.")
         require(NAME.fullmatch(made["function"]["name"]), "Invalid function name.")
         if self.llm.dialect == "gemini":
-            require(made.get("extra_content") == self.signature(made["function"]["name"]), "Missing thought_signature.")
+            unsigned = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+            signed = made.get("extra_content") in (self.signature(made["function"]["name"]), unsigned)
+            require(signed, "Function call is missing a thought_signature in functionCall parts.")
         self.lines.append(("call", made["id"], made["function"]["name"]))
 
     def signature(self, name):
@@ -314,10 +277,16 @@ class Chat(Wire):
         )
 
     def begin(self):
-        return self.ping + self.chunk(role="assistant", content="")
+        first = {
+            "azure": data({"choices": [], "prompt_filter_results": [{"prompt_index": 0}]}),
+            "deepseek": self.chunk(content=None, reasoning_content="Hmm."),
+            "groq": self.chunk(reasoning="Hmm."),
+            "mistral": self.chunk(content=[{"type": "thinking", "thinking": [{"type": "text", "text": "Hmm."}]}]),
+        }
+        return self.ping + first.get(self.llm.dialect, b"") + self.chunk(role="assistant", content="")
 
     def text(self, text):
-        return self.chunk(content=text)
+        return self.chunk(content=[{"type": "text", "text": text}] if self.llm.dialect == "mistral" else text)
 
     def call(self, name, arguments, id):
         whole = {"id": id or new_id("call"), "type": "function", "function": {"name": name, "arguments": arguments}}
@@ -341,5 +310,6 @@ class Chat(Wire):
     def end(self, reason, tokens):
         usual = {"gemini": "stop", "sloppy": None}.get(self.llm.dialect, "tool_calls" if self.calls else "stop")
         finish = self.chunk({None: usual, "refusal": "content_filter"}.get(reason, reason))
-        usage = data({"choices": [], "usage": {"prompt_tokens": self.input_tokens, "completion_tokens": tokens}})
-        return finish + usage * ("stream_options" in self.body) + b"data: [DONE]\n\n"
+        counts = {"usage": {"prompt_tokens": self.input_tokens, "completion_tokens": tokens}}
+        usage = data({"choices": [], **({"x_groq": counts} if self.llm.dialect == "groq" else counts)})
+        return finish + usage * ("stream_options" in self.body or self.llm.dialect == "mistral") + b"data: [DONE]\n\n"

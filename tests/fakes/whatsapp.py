@@ -17,6 +17,7 @@ ACCESS_TOKEN, APP_SECRET, VERIFY_TOKEN = "EAAfake0123456789", "fake-app-secret",
 NUMBER_ID = "106540000000001"
 WINDOW_SECONDS = 24 * 3600
 USER_ID = re.compile(r"[A-Z]{2}\.[A-Za-z0-9]{1,128}")
+ACCOUNT_ID, APP_ID = "102280000000001", "670840000000001"
 MEDIA_BYTES = {
     "image/png": 5 * 2**20,
     "image/jpeg": 5 * 2**20,
@@ -56,6 +57,8 @@ class FakeWhatsApp:
         # The ids of the messages that were marked read with a typing indicator.
         self.typing = []
         self.webhook_url = None
+        # The apps that the business account sends its notifications to.
+        self.subscribed = [APP_ID]
         # When each person last wrote, which opens their 24-hour window.
         self.last_heard = {}
         # Outside the window: True answers 200 and reports the failure by webhook; False refuses at once.
@@ -73,6 +76,7 @@ class FakeWhatsApp:
         app = web.Application(client_max_size=2**27, middlewares=[self._graph])
         stem = r"/{version:v\d+\.0}/{number}"
         app.router.add_get(stem, self._number)
+        app.router.add_get(r"/{version:v\d+\.0}/{account}/subscribed_apps", self._subscriptions)
         app.router.add_post(f"{stem}/messages", self._send)
         app.router.add_post(f"{stem}/media", self._upload)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
@@ -150,13 +154,24 @@ class FakeWhatsApp:
     async def _graph(self, request, handler):
         try:
             require(request.headers.get("Authorization") == f"Bearer {ACCESS_TOKEN}", "Invalid OAuth access token", 190)
-            require(request.match_info.get("number") == NUMBER_ID, "Unsupported request. Object does not exist")
+            node = request.match_info
+            require(
+                node.get("number") == NUMBER_ID or node.get("account") == ACCOUNT_ID,
+                "Unsupported request. Object does not exist",
+            )
             return await handler(request)
         except Refused as refusal:
             self.refused.append((refusal.code, refusal.message))
             return _error(refusal.code, refusal.message, 401 if refusal.code == 190 else 400)
 
-    async def _number(self, _):
+    async def _subscriptions(self, _):
+        return web.json_response({"data": [{"whatsapp_business_api_data": {"id": app}} for app in self.subscribed]})
+
+    async def _number(self, request):
+        if request.query.get("fields") == "health_status":
+            nodes = {"PHONE_NUMBER": NUMBER_ID, "WABA": ACCOUNT_ID, "APP": APP_ID}
+            entities = [{"entity_type": kind, "id": id, "can_send_message": "AVAILABLE"} for kind, id in nodes.items()]
+            return web.json_response({"health_status": {"can_send_message": "AVAILABLE", "entities": entities}})
         return web.json_response({"id": NUMBER_ID, "display_phone_number": "+1 555-0100", "verified_name": "Acme"})
 
     async def _upload(self, request):

@@ -50,6 +50,9 @@ class Field(_Described):
 class Relation(_Described):
     target: str
     local_key: str | None = None
+    kind: str = ""
+    # Whether it has a tool of its own.
+    callable: bool = True
 
 
 class Features(_Described):

@@ -9,6 +9,7 @@ import orjson
 
 from davepi_agent.core.codec import Json
 from davepi_agent.core.errors import BackendError, BackendTimeout, BackendUnreachable
+from davepi_agent.core.network import proxy_for
 
 from .retries import Retries
 
@@ -60,6 +61,7 @@ class Http:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=200, keepalive_timeout=KEEPALIVE_SECONDS),
             timeout=aiohttp.ClientTimeout(total=timeout_seconds, sock_connect=min(timeout_seconds, 10)),
+            proxy=proxy_for(base_url),
             # The pool serves every identity.
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"Accept": "application/json, text/event-stream", "Content-Type": "application/json"},
@@ -80,7 +82,7 @@ class Http:
                 method, url, data=body, params=query, headers=headers, allow_redirects=False
             ) as response:
                 reply = HttpResponse(response.status, response.headers, await response.read())
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError):
             self._note(False)
             raise BackendUnreachable("The data backend cannot be reached.") from None
         except TimeoutError:

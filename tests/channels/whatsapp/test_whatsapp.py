@@ -1,6 +1,7 @@
 """What is particular to WhatsApp. The rest is in the contract suite."""
 
 import logging
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -14,7 +15,7 @@ from davepi_agent.core.model import Usage
 from tests.channels.stage import quick
 from tests.channels.whatsapp.harness import WhatsAppHarness
 from tests.fakes.llm import say
-from tests.fakes.whatsapp import ACCESS_TOKEN, APP_SECRET, VERIFY_TOKEN
+from tests.fakes.whatsapp import ACCESS_TOKEN, ACCOUNT_ID, APP_SECRET, VERIFY_TOKEN
 from tests.turns import until
 
 ANN, HIDDEN = "15550000001", "US.13491208655302741918"
@@ -206,8 +207,30 @@ async def test_a_port_in_use_is_named(serve):
 
 
 async def test_doctor_names_the_number(load):
-    number, webhook = await (await load())[1].check()
-    assert (number.ok, webhook.ok, number.detail) == (True, True, "+1 555-0100 (Acme)")
+    number, webhook, account = await (await load())[1].check()
+    assert (number.ok, webhook.ok, account.ok, number.detail) == (True, True, True, "+1 555-0100 (Acme)")
+
+
+async def test_doctor_notices_that_only_another_app_is_subscribed(load, meta):
+    meta.subscribed = ["220000000000001"]
+    [failure] = [check for check in await (await load())[1].check() if not check.ok]
+    assert f"POST /{ACCOUNT_ID}/subscribed_apps" in failure.detail
+
+
+async def test_doctor_tells_its_own_webhook_from_a_port_that_is_taken(serve, load, meta):
+    for url, ok in (((await serve())._webhook.url, True), (meta.url, False)):
+        _, channel = await load(whatsapp_port=urlsplit(url).port)
+        assert (await channel.check())[1].ok is ok
+
+
+async def test_a_number_is_known_by_the_id_that_whatsapp_gives_it(serve, meta):
+    await serve(whatsapp_allowed_users="+54 11 2345 6789, +52 55 1234 5678; +55 31 98765-4321, 0044 (0)7700 900123")
+    # The last is a landline in Brazil, whose number differs from a listed one only in its first digit.
+    ids = ["5491123456789", "5215512345678", "553187654321", "447700900123", "553137654321"]
+    for each in ids:
+        await meta.deliver(meta.text(each, "hi"))
+    await until(lambda: len(meta.messages) == len(ids))
+    assert {message.to for message in meta.messages if message.text == "ok"} == set(ids[:-1])
 
 
 @pytest.mark.parametrize(
