@@ -6,26 +6,22 @@ from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.visuals import Chart
 
 from .cells import SYMBOLS
+from .chart_axes import LABEL_LENGTH, NARROW, SHORTENED, WIDE, Axes, figure
 
-WIDTH, HEIGHT = 640, 360
-# About how many characters of labels fit side by side under the plot.
-LABEL_ROOM = 84
-LABEL_LENGTH = 48
+HEIGHT = 360
 COLORS = ("#4c78a8", "#f58518", "#54a24b", "#e45756", "#72b7b2", "#eeca3b", "#b279a2", "#ff9da6", "#9d755d", "#bab0ac")
 # Past this many series, bars side by side are too thin to read, so they are stacked if they add up.
 MAX_GROUPED_SERIES = 4
+# Of a name that stands above its bar.
+NAME_HEIGHT = 24
 
 
 def vega_lite(chart: Chart) -> JsonObject:
-    values = [
-        {"x": _position(chart, label), "y": value, "series": series.name, "n": n, "layer": layer}
-        for layer, series in enumerate(chart.series)
-        for n, (label, value) in enumerate(zip(chart.labels, series.values, strict=True))
-        if value is not None
-    ]
+    """Laid out for 640 pixels. `usermeta.narrow` holds the properties that differ on a phone."""
+    values = _values(chart)
     spec = {
         "$schema": "https://vega.github.io/schema/vega-lite/v5.json",
-        "width": WIDTH,
+        "width": WIDE,
         "height": HEIGHT,
         "padding": 16,
         "background": "white",
@@ -34,24 +30,38 @@ def vega_lite(chart: Chart) -> JsonObject:
     }
     if chart.title or chart.note:
         spec["title"] = {"text": textwrap.wrap(chart.title or "", 70) or "", "subtitle": textwrap.wrap(chart.note, 100)}
-    if not values:
+    if not any(point["y"] if chart.kind == "pie" else point["y"] is not None for point in values):
         message = {"type": "text", "text": "No data", "fontSize": 18, "color": "#666"}
         return spec | {"height": 120, "data": {"values": [{}]}, "mark": message}
-    return spec | (_pie(chart) if chart.kind == "pie" else _plot(chart))
+    if chart.kind == "pie":
+        return spec | _pie(chart)
+    return spec | _plot(Axes(chart)) | {"usermeta": {"narrow": _plot(Axes(chart, NARROW))}}
 
 
-def _position(chart: Chart, label: str) -> str | float:
-    scale = _continuous(chart)
-    # Labels are already in the reader's time zone, so the scale is UTC and no viewer shifts them again.
-    return float(label) if scale == "number" else f"{label.replace(' ', 'T')}Z" if scale and " " in label else label
+def _has_gaps(chart: Chart) -> bool:
+    """Whether a line breaks at a missing value. Between readings at odd times or positions, it goes on."""
+    return chart.kind in ("line", "area") and (chart.scale == "category" or bool(chart.period))
+
+
+def _values(chart: Chart) -> list[JsonObject]:
+    axes, total = Axes(chart), sum(filter(None, chart.series[0].values)) if chart.kind == "pie" else 0
+    # An empty period keeps its place among the bars too.
+    keep_empty = _has_gaps(chart) or (chart.kind == "bar" and bool(chart.period))
+    return [
+        {"x": axes.position(label), "y": value, "series": series.name, "n": n, "layer": layer, "label": label}
+        | {"figure": "" if value is None else figure(chart, value) + (f" · {value / total:.1%}" if total else "")}
+        for layer, series in enumerate(chart.series)
+        for n, (label, value) in enumerate(zip(chart.labels, series.values, strict=True))
+        if value is not None or keep_empty
+    ]
 
 
 def _style(chart: Chart) -> JsonObject:
-    text = {"labelFontSize": 12, "titleFontSize": 13, "labelLimit": 420, "titleLimit": 400}
+    text = {"labelFontSize": 12, "titleFontSize": 13, "labelLimit": 600, "titleLimit": 400}
     colors = len(chart.labels if chart.kind == "pie" else chart.series)
     return {
         "view": {"stroke": None},
-        "axis": text | {"gridColor": "#e8e8e8", "titlePadding": 10, "maxExtent": 440},
+        "axis": text | {"gridColor": "#e8e8e8", "titlePadding": 10, "maxExtent": 620},
         "legend": text,
         "title": {"anchor": "start", "fontSize": 17, "subtitleFontSize": 12, "subtitleColor": "#a33", "offset": 14},
         "range": {"category": COLORS if colors <= len(COLORS) else {"scheme": "tableau20"}},
@@ -63,109 +73,77 @@ def _symbol(chart: Chart) -> str:
     return SYMBOLS.get(chart.currency, f"{chart.currency} " if chart.currency else "")
 
 
-def _continuous(chart: Chart) -> str:
-    return chart.scale if chart.scale != "category" and chart.kind not in ("bar", "pie") else ""
+def _tooltip(chart: Chart) -> list[JsonObject]:
+    series = [{"field": "series", "title": "Series"}] if len(chart.series) > 1 else []
+    return [{"field": "label", "title": "Label"}, *series, {"field": "figure", "title": "Value"}]
 
 
-def _crowded(chart: Chart) -> bool:
-    return (max(map(len, chart.labels), default=0) + 2) * len(chart.labels) > LABEL_ROOM
-
-
-def _sideways(chart: Chart) -> bool:
-    return chart.kind == "bar" and chart.scale == "category" and _crowded(chart)
-
-
-def _x(chart: Chart) -> JsonObject:
-    x = {"field": "x", "title": chart.x_title}
-    if _continuous(chart) == "number":
-        return x | {"type": "quantitative", "scale": {"zero": False}, "axis": {"tickCount": 8}}
-    if _continuous(chart) == "time":
-        monthly = all(len(label) == len("2026-01") for label in chart.labels)
-        ticks = {"values": [_position(chart, x) for x in chart.labels]} if len(chart.labels) <= 6 else {"tickCount": 6}
-        axis: JsonObject = ticks | {
-            "format": "%b %Y" if monthly else "%d %b %Y",
-            "labelOverlap": "parity",
-            "labelSeparation": 8,
-        }
-        return x | {"type": "temporal", "scale": {"type": "utc"}, "axis": axis | {"labelFlush": False}}
-    angle = -45 if _crowded(chart) and not _sideways(chart) else 0
-    axis = {"labelAngle": angle, "labelOverlap": len(chart.labels) > 40 and not _sideways(chart)}
-    # Long names often differ only at their end.
-    axis |= {"labelExpr": f"truncate(datum.label, {LABEL_LENGTH}, 'center')"}
-    return x | {"type": "nominal", "sort": {"field": "n", "op": "min"}, "axis": axis}
-
-
-def _plot(chart: Chart) -> JsonObject:
+def _plot(axes: Axes) -> JsonObject:
+    chart = axes.chart
     count, bars = len(chart.series), chart.kind == "bar"
     stacked = bars and chart.additive and count > MAX_GROUPED_SERIES
-    along, across = ("y", "x") if _sideways(chart) else ("x", "y")
-    whole = all(value is None or value == int(value) for series in chart.series for value in series.values)
-    axis = {"format": "$,~f" if whole else "$,.12~r", "tickCount": 6} | ({"tickMinStep": 1} if whole else {})
-    y = {"field": "y", "type": "quantitative", "title": chart.y_title, "axis": axis, "stack": stacked or None}
-    encoding = {along: _x(chart), across: y}
+    along, across = ("y", "x") if axes.sideways else ("x", "y")
+    encoding: JsonObject = {along: axes.along(), across: axes.across() | {"stack": stacked or None}}
     if count > 1:
         order = {"field": "series", "type": "nominal", "sort": None}
-        encoding["color"] = order | {"title": None}
+        encoding["color"] = order | {"title": None, "legend": {"labelExpr": SHORTENED}}
         if bars and not stacked:
             encoding[f"{along}Offset"] = order
         if stacked:
             encoding["order"] = {"field": "layer", "type": "quantitative"}
+    # Without a point, a value between two gaps would not be drawn at all.
+    broken = _has_gaps(chart) and any(None in series.values for series in chart.series)
+    few = len(chart.labels) <= axes.width // 10
     marks: dict[str, JsonObject] = {
-        "bar": {},
-        "line": {"point": len(chart.labels) <= 60},
-        "area": {"line": True, "opacity": 0.35, "point": len(chart.labels) == 1},
+        "bar": {"invalid": None} if chart.period else {},
+        "line": {"point": few or (broken and {"size": 10})},
+        "area": {"line": True, "opacity": 0.35, "point": broken or len(chart.labels) == 1},
         "point": {"filled": True, "size": 60},
     }
-    layers = [{"mark": {"type": chart.kind} | marks[chart.kind]}]
-    if bars and count == 1 and len(chart.labels) <= (60 if _sideways(chart) else 8):
-        layers.append(_figures(chart, across))
+    layers = [{"mark": {"type": chart.kind} | marks[chart.kind], "encoding": {"tooltip": _tooltip(chart)}}]
+    if axes.has_figures:
+        layers.append(_figures(across))
+    if not axes.sideways:
+        return {"height": HEIGHT, "encoding": encoding, "layer": layers}
     thickness = 22 if stacked else 10 + 12 * count
-    height = min(max(thickness * len(chart.labels), 120), 4000) if _sideways(chart) else HEIGHT
-    return {"height": height, "encoding": encoding, "layer": layers}
+    if axes.names_above_bars:
+        thickness += NAME_HEIGHT - 6
+        gap = NAME_HEIGHT / thickness
+        encoding[along]["scale"] = {"paddingInner": gap, "paddingOuter": gap / 2, "align": 0.85}
+    return {"height": min(max(thickness * len(chart.labels), 80), 6000), "encoding": encoding, "layer": layers}
 
 
-def _figures(chart: Chart, across: str) -> JsonObject:
+def _figures(across: str) -> JsonObject:
     """Each bar's value at its end, or beside the baseline for a negative one."""
     place = {"align": "left", "dx": 4} if across == "x" else {"baseline": "bottom", "dy": -3}
     return {
         "transform": [{"calculate": "max(datum.y, 0)", "as": "end"}],
-        "mark": {"type": "text", "fontSize": 11, "color": "#333"} | place,
-        "encoding": {
-            across: {"field": "end", "type": "quantitative"},
-            "text": {"field": "y", "format": _figure(chart)},
-        },
+        "mark": {"type": "text", "fontSize": 11, "color": "#333", "aria": False} | place,
+        "encoding": {across: {"field": "end", "type": "quantitative"}, "text": {"field": "figure"}},
     }
 
 
-def _figure(chart: Chart) -> str:
-    sizes = [abs(value) for value in chart.series[0].values if value]
-    if max(sizes, default=1) < 1:
-        return "$.3~g"
-    return "$,.2f" if chart.currency and any(size % 1 for size in sizes) else "$,.2~f"
-
-
 def _pie(chart: Chart) -> JsonObject:
-    figures = f"format(datum.y, '{_figure(chart)}') + '  ·  ' + format(datum.y / datum.total, '.1%')"
-    # On a line of their own, where a right-to-left name cannot reorder them.
-    legend = {"labelExpr": "split(datum.label, '\\n')", "rowPadding": 6}
+    # The figures are on a line of their own, where a right-to-left name cannot reorder them.
+    legend = {"labelExpr": "slice(split(datum.label, '\\n'), 1)", "rowPadding": 6}
+    name = f"datum.n + '\\n' + truncate(datum.x, {LABEL_LENGTH}, 'center') + '\\n' + datum.figure"
     return {
         "width": HEIGHT,
-        "transform": [
-            {"joinaggregate": [{"op": "sum", "field": "y", "as": "total"}]},
-            {"calculate": f"truncate(datum.x, {LABEL_LENGTH}, 'center') + '\\n' + {figures}", "as": "slice"},
-        ],
+        "transform": [{"calculate": name, "as": "slice"}],
         "mark": {"type": "arc", "stroke": "white"},
         "encoding": {
             "theta": {"field": "y", "type": "quantitative"},
             "order": {"field": "n", "type": "quantitative"},
             "color": {"field": "slice", "sort": None, "title": chart.x_title, "legend": legend},
+            "tooltip": _tooltip(chart),
         },
     }
 
 
 def chart_js(chart: Chart) -> JsonObject:
     """For Chart.js 4, which is what QuickChart draws."""
-    pie, scatter = chart.kind == "pie", _continuous(chart) == "number"
+    axes = Axes(chart)
+    pie, scatter = chart.kind == "pie", axes.continuous and chart.scale == "number"
     datasets = []
     for n, series in enumerate(chart.series):
         color = COLORS[n % len(COLORS)]
@@ -177,7 +155,11 @@ def chart_js(chart: Chart) -> JsonObject:
             "borderColor": "white" if pie else color,
         }
         if chart.kind not in ("bar", "pie"):
-            dataset |= {"fill": chart.kind == "area", "showLine": chart.kind != "point", "spanGaps": True}
+            dataset |= {
+                "fill": chart.kind == "area",
+                "showLine": chart.kind != "point",
+                "spanGaps": not _has_gaps(chart),
+            }
         datasets.append(dataset)
     heading = [line for line in (chart.title, chart.note) if line]
     options: JsonObject = {
@@ -187,7 +169,7 @@ def chart_js(chart: Chart) -> JsonObject:
         }
     }
     if not pie:
-        along, across = ("y", "x") if _sideways(chart) else ("x", "y")
+        along, across = ("y", "x") if axes.sideways else ("x", "y")
         unit = f" ({chart.currency})" if chart.currency else ""
         titles = {along: chart.x_title, across: chart.y_title + unit}
         scales = {axis: {"title": {"display": True, "text": title}} for axis, title in titles.items()}

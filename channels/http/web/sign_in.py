@@ -6,16 +6,20 @@ from urllib.parse import parse_qsl
 from aiohttp import web
 
 from davepi_agent.core.callers import Linking, Sender
+from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.errors import AgentError, InvalidRequest, NotAllowed, NotFound, RateLimited
 
 from ..auth import COOKIE, Auth
 from ..responses import STATUSES, json_reply
 from .pages import Pages
 
+UNLINK_SECONDS = 0.3
+
 
 class SignInRoutes:
-    def __init__(self, linking: Linking, auth: Auth, pages: Pages) -> None:
+    def __init__(self, linking: Linking, auth: Auth, pages: Pages, tasks: Tasks) -> None:
         self._linking, self._auth, self._pages = linking, auth, pages
+        self._tasks = tasks
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -57,8 +61,10 @@ class SignInRoutes:
     async def _logout(self, request: web.Request) -> web.Response:
         self._auth.require_known_origin(request)
         if sender := await self._auth.signed_in(request):
-            # Shielded, so that closing the tab cannot leave the credential half revoked.
-            await asyncio.shield(self._linking.unlink(sender))
+            # Unlinking waits for dAvePi, so it goes on in the background if that is slow, or if the tab is closed.
+            unlinking = self._tasks.spawn(self._linking.unlink(sender))
+            await self._auth.sign_out(sender)
+            await asyncio.wait([unlinking], timeout=UNLINK_SECONDS)
         response = json_reply({"ok": True})
         response.del_cookie(COOKIE)
         return response

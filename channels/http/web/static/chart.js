@@ -1,6 +1,9 @@
-import { h, pause } from "./dom.js";
+import { explain, legendView, marksOf } from "./chart_values.js";
+import { failureView, h, pause } from "./dom.js";
+import { partViews } from "./hooks.js";
 
-const NARROW = 480;
+// Below this width, the spec's layout for phones is used.
+const NARROW = 620;
 const PALETTE = [
   "#4c78e0",
   "#f08c2e",
@@ -23,34 +26,33 @@ async function loadVega() {
   await Promise.all(["vega-lite", "vega-interpreter"].map(loadScript));
 }
 
-/** The spec is laid out for a picture. Here the card holds the title, and the style sheet colours the text. */
-function fitted({ title, ...spec }, width) {
-  const narrow = width < NARROW;
-  const { axis, legend, range } = spec.config;
+const isSideways = (spec) => spec.encoding?.y?.type === "nominal";
+
+/** The spec is laid out for a picture. Here the card holds the title and the legend, and the style sheet the colours. */
+function fitted({ title, usermeta, ...wide }, width) {
+  const spec = { ...wide, ...(width < NARROW && usermeta?.narrow) };
+  const { axis, range } = spec.config;
   const config = {
     ...spec.config,
     font: getComputedStyle(document.body).fontFamily,
     mark: { color: PALETTE[0] },
     bar: { cornerRadiusEnd: 3 },
     scale: { barBandPaddingInner: 0.3 },
-    axis: { ...axis, ticks: false, labelPadding: 8, titleFontWeight: 500, labelLimit: narrow ? 100 : 220 },
-    axisXQuantitative: { labelOverlap: "greedy", labelSeparation: 8 },
-    legend: narrow ? { ...legend, orient: "bottom", direction: "vertical" } : legend,
+    axis: { ...axis, ticks: false, labelPadding: 8, titleFontWeight: 500, titleLimit: 230 },
     range: Array.isArray(range.category) ? { category: PALETTE } : range,
   };
-  const sideways = spec.encoding?.y?.type === "nominal";
-  const height = sideways ? spec.height : Math.min(spec.height, 230);
-  const size = { width: spec.encoding?.theta ? Math.min(width, NARROW) : width, height, padding: 4 };
+  const height = isSideways(spec) ? spec.height : Math.min(spec.height, 230);
+  const { color } = spec.encoding ?? {};
+  const encoding = { ...spec.encoding, ...(color && { color: { ...color, legend: null } }) };
   const autosize = { type: "fit-x", contains: "padding" };
-  const { x } = spec.encoding ?? {};
-  // Names that fit side by side in the picture would run into each other on a phone.
-  const slanted = narrow && x?.type === "nominal" && { x: { ...x, axis: { ...x.axis, labelAngle: -40 } } };
-  return { ...spec, ...size, config, autosize, background: null, encoding: { ...spec.encoding, ...slanted } };
+  return { ...spec, width, height, padding: 4, config, autosize, background: null, encoding };
 }
 
-async function draw(spec, plot, width) {
+/** Resolves to the marks that stand for values. */
+async function draw(spec, plot) {
   await (libraries ??= loadVega());
-  const compiled = vegaLite.compile(fitted(spec, width)).spec;
+  // Vega writes into the rows that it is given.
+  const compiled = vegaLite.compile(structuredClone(spec)).spec;
   await pause(0);
   // The interpreter runs Vega's expressions without `eval`, which the page's policy forbids.
   const runtime = vega.parse(compiled, null, { ast: true });
@@ -60,29 +62,46 @@ async function draw(spec, plot, width) {
     container: plot,
   });
   await pause(0);
-  await view.runAsync();
+  await view.tooltip(null).runAsync();
   view.finalize();
+  return marksOf(view.scenegraph().root);
 }
 
-export function chartView({ title, note, vegaLiteSpec }) {
+function chartView({ title, note, vegaLiteSpec: spec }) {
   const plot = h("div", { class: "plot" });
+  const legend = h("div");
+  const label = `${title || "Chart"}. The arrow keys go through its values.`;
+  const frame = h("div", { class: "frame", tabindex: "0", role: "group", "aria-label": label }, plot);
+  const setMarks = explain(frame, Boolean(spec.encoding?.color) && !spec.encoding.theta);
   let drawnAt = 0;
   let drawing = Promise.resolve();
+
+  async function redraw(width) {
+    if (width !== drawnAt) return;
+    try {
+      const layout = fitted(spec, width);
+      const marks = await draw(layout, plot);
+      setMarks(marks, isSideways(layout));
+      if (spec.encoding?.color) legend.replaceChildren(legendView(marks));
+    } catch {
+      libraries = undefined;
+      plot.replaceChildren(failureView("The chart could not be drawn.", () => redraw(drawnAt)));
+    }
+  }
+
   new ResizeObserver(([{ contentRect }]) => {
     if (!contentRect.width || Math.abs(contentRect.width - drawnAt) < 24) return;
     drawnAt = contentRect.width;
-    drawing = drawing
-      .then(() => drawnAt === contentRect.width && draw(vegaLiteSpec, plot, drawnAt))
-      .catch(() => {
-        libraries = undefined;
-        plot.replaceChildren(h("p", { class: "problem" }, "The chart could not be drawn. Ask for it as a table."));
-      });
+    drawing = drawing.then(() => redraw(contentRect.width));
   }).observe(plot);
   return h(
     "figure",
     { class: "card chart" },
-    h("figcaption", {}, h("strong", {}, title || "Chart")),
-    note && h("p", { class: "notice" }, note),
-    plot,
+    h("figcaption", {}, h("strong", { dir: "auto" }, title || "Chart")),
+    note && h("p", { class: "notice", dir: "auto" }, note),
+    frame,
+    legend,
   );
 }
+
+partViews.chart = chartView;

@@ -1,5 +1,6 @@
 import { request } from "./api.js";
 import { h } from "./dom.js";
+import { partViews } from "./hooks.js";
 
 // Rows are added as the reader scrolls, since laying out hundreds at once would stall the page.
 const ROWS_AT_ONCE = 30;
@@ -67,7 +68,7 @@ function rowCount({ rows, totalRows }) {
   return `First ${number(rows.length)} of ${number(totalRows)} rows. Sorting covers only these; the CSV has them all.`;
 }
 
-export function tableView(payload) {
+function tableView(payload) {
   const columns = payload.columns.map((column) => {
     const format = payload.formats[column.key];
     return { ...column, kind: format?.kind, show: formatter(format) };
@@ -112,3 +113,5 @@ export function tableView(payload) {
     frame,
   );
 }
+
+partViews.table = tableView;

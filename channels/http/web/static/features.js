@@ -1,0 +1,6 @@
+// Each of these plugs into hooks.js. Pages are listed in this order.
+
+import "./approval_events.js";
+import "./chart.js";
+import "./profile.js";
+import "./table.js";
