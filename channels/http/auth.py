@@ -1,7 +1,7 @@
 """Who a request is from, and which web pages may send one."""
 
 import contextlib
-import hmac
+import hashlib
 import ipaddress
 
 from aiohttp import web
@@ -10,20 +10,23 @@ from davepi_agent.core.callers import Caller, Sender
 from davepi_agent.core.channel import Host
 from davepi_agent.core.concurrency.rate_limits import spend
 from davepi_agent.core.errors import NotAllowed, Unlinked
-from davepi_agent.core.network import is_loopback
 from davepi_agent.core.requests import VISITORS_PER_ADDRESS
+from davepi_agent.core.store import key
 
+from .people import People
 from .responses import LinkNeeded, Unauthorized
-from .settings import HttpSettings, origin_of
+from .settings import HttpSettings, host_name, origin_of
 from .signing import LIFETIME_SECONDS, Signer, new_id, stored_secret
 
 COOKIE = "davepi_agent_session"
 VISITOR_HEADER = "X-Agent-Visitor"
+PERSON_HEADER = "X-Agent-Person"
 NEW_VISITOR = web.RequestKey("new_visitor", str)
-OPERATOR = Sender("http", "local", standing="operator")
+# A visitor whose token is older than this gets a fresh one, so only one who stays away loses it.
+RENEW_SECONDS = 3600
 PREFLIGHT = {
-    "Access-Control-Allow-Methods": "GET, POST, DELETE",
-    "Access-Control-Allow-Headers": f"Authorization, Content-Type, Last-Event-ID, {VISITOR_HEADER}",
+    "Access-Control-Allow-Methods": "GET, POST, PATCH, DELETE",
+    "Access-Control-Allow-Headers": f"Authorization, Content-Type, Last-Event-ID, {VISITOR_HEADER}, {PERSON_HEADER}",
     "Access-Control-Max-Age": "600",
 }
 
@@ -31,39 +34,34 @@ PREFLIGHT = {
 class Auth:
     def __init__(self, host: Host, settings: HttpSettings) -> None:
         self._host, self._settings = host, settings
+        self.people = People(host.store, settings, per_user=host.linking is not None)
         self._own_origin = settings.agent_link_base_url and origin_of(settings.agent_link_base_url)
         secret = settings.agent_session_secret
         self._secret = secret.get_secret_value().encode() if secret else None
 
     async def caller(self, request: web.Request) -> Caller:
         self.require_known_origin(request)
-        # The widget always sends the header, so that a page inside another site is never more than a visitor.
-        if VISITOR_HEADER in request.headers or (
-            self._settings.agent_http_public and "Authorization" not in request.headers
-        ):
-            return await self._host.access.admit(await self._visitor(request))
-        if self._host.linking:
-            return await self._linked(request)
-        self.require_operator(request)
-        return await self._host.access.admit(OPERATOR)
+        caller = await self._admit(request)
+        if request.headers.get(PERSON_HEADER, "") not in ("", public_id(caller)):
+            raise Unauthorized("Someone else has signed in since this page was opened. Reload it.")
+        return caller
+
+    async def require_operator(self, request: web.Request) -> Sender:
+        """Admits to an operator's routes. In per-user mode that takes a bearer token, whoever is signed in."""
+        self.require_known_origin(request)
+        sender = None if VISITOR_HEADER in request.headers else await self.people.identify(request)
+        if not sender or sender.standing != "operator":
+            raise NotAllowed("This is for the operator.")
+        return sender
+
+    async def is_operator(self, request: web.Request) -> bool:
+        with contextlib.suppress(NotAllowed, Unauthorized):
+            return bool(await self.require_operator(request))
+        return False
 
     def require_known_origin(self, request: web.Request) -> None:
         if not (self.from_own_page(request) or self._is_listed(request)):
             raise NotAllowed("This page's origin may not use the agent. Add it to AGENT_CORS_ORIGINS.")
-
-    def require_operator(self, request: web.Request) -> None:
-        if token := self._settings.agent_http_token:
-            scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-            matches = hmac.compare_digest(given.encode(errors="replace"), token.get_secret_value().encode())
-            if scheme.lower() != "bearer" or not matches:
-                raise Unauthorized("Send the agent's access token as `Authorization: Bearer TOKEN`.")
-        elif self._settings.agent_http_public or self._host.linking:
-            raise NotAllowed("This is for the operator. Set AGENT_HTTP_TOKEN, and send it as a bearer.")
-        # Another name is DNS rebinding, and a proxy makes anyone look local.
-        elif not is_loopback(_host_name(request)) or any(
-            name in request.headers for name in ("X-Forwarded-For", "Forwarded")
-        ):
-            raise NotAllowed("The agent answers only on localhost. To reach it another way, set AGENT_HTTP_TOKEN.")
 
     def from_own_page(self, request: web.Request) -> bool:
         """Also true outside a browser, where there is no Origin."""
@@ -86,7 +84,13 @@ class Auth:
 
     async def signed_in(self, request: web.Request) -> Sender | None:
         user_id = (await self._signer("cuid")).verify(request.cookies.get(COOKIE, ""))
-        return Sender("http", user_id) if user_id else None
+        return (
+            Sender("http", user_id) if user_id and not await self._host.store.get(key("signed-out", user_id)) else None
+        )
+
+    async def sign_out(self, sender: Sender) -> None:
+        """Ends the cookie, and any copy of it, now."""
+        await self._host.store.put(key("signed-out", sender.user_id), b"1", LIFETIME_SECONDS)
 
     async def sign_in(self, response: web.StreamResponse, sender: Sender) -> None:
         response.set_cookie(
@@ -116,6 +120,16 @@ class Auth:
         listed = self._settings.agent_cors_origins
         return "*" in listed or request.headers.get("Origin") in listed
 
+    async def _admit(self, request: web.Request) -> Caller:
+        # The widget always sends the header, so that a page inside another site is never more than a visitor.
+        if VISITOR_HEADER in request.headers or (
+            self._settings.agent_http_public and "Authorization" not in request.headers
+        ):
+            return await self._host.access.admit(await self._visitor(request))
+        if self._host.linking:
+            return await self._linked(request)
+        return await self._host.access.admit(await self.people.identify(request))
+
     async def _linked(self, request: web.Request) -> Caller:
         if sender := await self.signed_in(request):
             with contextlib.suppress(Unlinked):
@@ -127,12 +141,15 @@ class Auth:
             raise NotAllowed("This assistant does not serve visitors. Its operator can set AGENT_HTTP_PUBLIC=true.")
         # A visitor needs no secret, so a page under a name that we do not know could be DNS rebinding.
         known = request.headers.get("Origin") in (None, self._own_origin) or self._is_listed(request)
-        if not (known or _is_address(_host_name(request))):
+        if not (known or _is_address(host_name(request.host))):
             raise NotAllowed("The agent does not know this as its own address. Add it to AGENT_CORS_ORIGINS.")
         signer = await self._signer("visitor")
-        if not (visitor_id := signer.verify(request.headers.get(VISITOR_HEADER, ""))):
+        token = request.headers.get(VISITOR_HEADER, "")
+        if not (visitor_id := signer.verify(token)):
             await self._spend(request, "visitors")
             request[NEW_VISITOR] = signer.sign(visitor_id := new_id())
+        elif not signer.verify(token, for_seconds=LIFETIME_SECONDS - RENEW_SECONDS):
+            request[NEW_VISITOR] = signer.sign(visitor_id)
         return Sender("http", visitor_id)
 
     async def _signer(self, claim: str) -> Signer:
@@ -156,9 +173,9 @@ class Auth:
         return str(address.ipv4_mapped or address.packed[:8].hex())
 
 
-def _host_name(request: web.Request) -> str:
-    host = request.host.lower()
-    return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+def public_id(caller: Caller) -> str:
+    """Tells a page whether it is still talking for the same person."""
+    return hashlib.sha256(caller.identity.encode()).hexdigest()[:16]
 
 
 def _is_address(name: str) -> bool:

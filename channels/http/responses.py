@@ -29,6 +29,7 @@ STATUSES = {
     "ERR_AGENT_SESSION_NOT_FOUND": 404,
     "METHOD_NOT_ALLOWED": 405,
     "TURN_ACTIVE": 409,
+    "ALREADY_ANSWERED": 409,
     "CANCELLED": 409,
     "PAYLOAD_TOO_LARGE": 413,
     "RATE_LIMITED": 429,
@@ -65,11 +66,19 @@ class Body(BaseModel):
 
 
 B = TypeVar("B", bound=Body)
+Q = TypeVar("Q", bound=BaseModel)
 
 
 async def read_body(request: web.Request, shape: type[B]) -> B:
     try:
         return shape.model_validate_json(await request.read())
+    except ValidationError as error:
+        raise invalid(error) from None
+
+
+def read_query(request: web.Request, shape: type[Q]) -> Q:
+    try:
+        return shape.model_validate(dict(request.query))
     except ValidationError as error:
         raise invalid(error) from None
 

@@ -7,13 +7,15 @@ from aiohttp import web
 
 from davepi_agent.core.callers import Sender
 from davepi_agent.core.channel import Channel, Check, Health, Host
+from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.errors import ConfigError, Unavailable
 
 from ..listening import close_port, listen, local_url
 from .api.chat import ChatRoutes
 from .api.history import HistoryRoutes
+from .api.profile import ProfileRoutes
 from .api.sessions import SessionRoutes
-from .auth import Auth
+from .auth import Auth, public_id
 from .responses import MAX_BODY_BYTES, answer_errors, json_reply
 from .settings import HttpSettings
 from .web.pages import Pages
@@ -21,6 +23,8 @@ from .web.sign_in import SignInRoutes
 
 # By the time of `stop` every turn has ended, so this is only for the last bytes to leave.
 FLUSH_SECONDS = 2
+# For people who have just signed out.
+UNLINK_SECONDS = 8
 
 
 class HttpChannel(Channel):
@@ -28,6 +32,7 @@ class HttpChannel(Channel):
         # Where a browser on this machine finds it, once started.
         self.url = ""
         self._host, self._settings, self._auth = host, settings, Auth(host, settings)
+        self._tasks = Tasks()
         pages = Pages(host, settings)
         self.application = web.Application(middlewares=[answer_errors], client_max_size=MAX_BODY_BYTES)
         self.application.on_response_prepare.append(self._auth.add_headers)
@@ -35,8 +40,9 @@ class HttpChannel(Channel):
             [
                 *ChatRoutes(host.agent, self._auth).routes(),
                 *HistoryRoutes(host, self._auth).routes(),
+                *ProfileRoutes(host, self._auth).routes(),
                 *SessionRoutes(host, self._auth).routes(),
-                *(SignInRoutes(host.linking, self._auth, pages).routes() if host.linking else ()),
+                *(SignInRoutes(host.linking, self._auth, pages, self._tasks).routes() if host.linking else ()),
                 *pages.routes(),
                 web.get("/health", self._health),
                 web.get("/ready", self._ready),
@@ -60,9 +66,13 @@ class HttpChannel(Channel):
     async def stop(self) -> None:
         if self._runner.server:
             await self._runner.cleanup()
+        await self._tasks.close(UNLINK_SECONDS)
 
     def health(self) -> Health:
         return Health("up", self.url) if self.url else Health("starting")
+
+    async def look_up(self, user_id: str) -> Sender | None:
+        return await self._auth.people.look_up(user_id)
 
     async def check(self) -> list[Check]:
         return [await self._check_port(), *self._check_cookie()]
@@ -97,12 +107,22 @@ class HttpChannel(Channel):
         return json_reply({"ok": True})
 
     async def _metrics(self, request: web.Request) -> web.Response:
-        self._auth.require_operator(request)
+        # A collector holds the shared token and is nobody.
+        if not self._auth.people.has_shared_token(request):
+            await self._auth.require_operator(request)
         return web.Response(body=self._host.metrics(), headers={"Content-Type": "text/plain; version=0.0.4"})
 
     async def _me(self, request: web.Request) -> web.Response:
-        caller = await self._auth.caller(request)
-        reply = json_reply({"kind": caller.kind})
+        caller, linking = await self._auth.caller(request), self._host.linking
+        reply = json_reply(
+            {
+                "kind": caller.kind,
+                "id": public_id(caller),
+                "name": await linking.email(Sender("http", caller.user_id)) if linking else caller.name,
+                "memory": bool(self._host.profiles and self._host.profiles.kept_for(caller)),
+                "operator": await self._auth.is_operator(request),
+            }
+        )
         # The web chat asks at each visit, so only someone who stays away is signed out.
         if caller.kind == "linked":
             await self._auth.sign_in(reply, Sender("http", caller.user_id))

@@ -10,6 +10,12 @@ from davepi_agent.core.network import is_loopback
 from davepi_agent.core.settings import BaseUrl, CommaList, EnvSettings, Port
 
 
+def host_name(header: str) -> str:
+    """A Host header without its port."""
+    host = header.lower()
+    return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+
+
 def origin_of(url: str) -> str:
     """As a browser spells it in the Origin header."""
     parsed = URL(url)
@@ -24,6 +30,7 @@ class HttpSettings(EnvSettings):
     agent_http_port: Port = 5070
     port: Port | None = None
     agent_http_token: SecretStr | None = None
+    agent_http_user_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]*$")] = ""
     agent_http_public: bool = False
     agent_http_proxies: Annotated[int, Field(ge=0)] = 0
     agent_cors_origins: CommaList = ()
@@ -53,6 +60,11 @@ class HttpSettings(EnvSettings):
             )
         if "*" in self.agent_cors_origins and (per_user or not guarded):
             raise ConfigError("AGENT_CORS_ORIGINS=* would let any web site act as your users. List the origins.")
+        if self.agent_http_user_header and (per_user or not self.agent_http_token):
+            raise ConfigError(
+                "AGENT_HTTP_USER_HEADER needs AGENT_HTTP_TOKEN, which the proxy sends with it. It does not go with "
+                "AGENT_AUTH_MODE=per-user, where everyone signs in to dAvePi."
+            )
         if public and per_user:
             raise ConfigError("AGENT_HTTP_PUBLIC does not go with AGENT_AUTH_MODE=per-user, where everyone signs in.")
         if public and self.davepi_bearer and not (self.davepi_client_id or self.agent_public_uses_bearer):

@@ -35,13 +35,14 @@ class Signer:
         body = _text(orjson.dumps({self.claim: user_id, "iat": now, "exp": now + LIFETIME_SECONDS}))
         return f"{body}.{self._signature(body)}"
 
-    def verify(self, token: str) -> str | None:
+    def verify(self, token: str, for_seconds: float = 0) -> str | None:
+        """The id, if the token is ours and stays valid that long."""
         body, _, signature = token.partition(".")
         if not token.isascii() or not hmac.compare_digest(signature, self._signature(body)):
             return None
         claims = orjson.loads(base64.urlsafe_b64decode(body + "=="))
         user_id: str | None = claims.get(self.claim)
-        return user_id if claims["exp"] > time.time() else None
+        return user_id if claims["exp"] > time.time() + for_seconds else None
 
     def _signature(self, body: str) -> str:
         return _text(hmac.digest(self.secret, body.encode(), "sha256"))

@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo
 from davepi_agent.core.channel import Branding, Channel, Check, Checker, Host
 from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.concurrency.tasks import Tasks
+from davepi_agent.core.conversations import Profiles
 from davepi_agent.core.errors import ConfigError
 from davepi_agent.core.model import Model
 from davepi_agent.core.settings import S
@@ -42,6 +43,7 @@ class App:
         self.store, self.agent, self.exports = components.store, components.agent, components.exports
         self.davepi, self.servers = components.davepi, components.servers
         self.access, self.linking = components.access, components.linking
+        self.profiles: Profiles | None = self.davepi.profiles if self.davepi else None
         self.chart_renderer = components.chart_renderer
         self._environment, self._file, self._components = environment, file, components
         self._tasks = Tasks()

@@ -9,6 +9,7 @@ import click
 from .links import links
 from .running import run
 from .schedule import schedule
+from .tokens import tokens
 
 
 @click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
@@ -81,3 +82,4 @@ def doctor() -> None:
 
 main.add_command(links)
 main.add_command(schedule)
+main.add_command(tokens)

@@ -21,7 +21,7 @@ class AgentService(Protocol):
         """Start a turn and listen to it. Leaving the block before its end means that the listener has gone.
 
         A refusal is raised before the block: `InvalidRequest`, `RateLimited`, `Overloaded`, `Unavailable`,
-        `TurnActive`. Any later failure is the turn's last event.
+        `TurnActive`, `AlreadyAnswered`. Any later failure is the turn's last event.
         """
 
     def resume(self, caller: Caller, turn_id: str) -> AbstractAsyncContextManager[Feed]:
@@ -32,6 +32,9 @@ class AgentService(Protocol):
 
     async def stop(self, ref: ConversationRef) -> bool:
         """Stop the caller's own turn in a conversation. False if there is none."""
+
+    async def erase(self, ref: ConversationRef) -> None:
+        """Stop a conversation's turn, delete the conversation, and let go of its turns' events. Raises `NotFound`."""
 
     async def decide(
         self, caller: Caller, approval_id: str, approved: bool, within: ConversationRef | None = None

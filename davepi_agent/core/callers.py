@@ -74,6 +74,9 @@ class Linking(Protocol):
         """Sign in and spend the nonce. Raises `NotFound`, `RateLimited`, `BackendError`, or `NotAllowed` for a
         wrong password, which leaves the nonce usable."""
 
+    async def email(self, sender: Sender) -> str:
+        """Of the sender's dAvePi account. Empty if it is not known."""
+
     async def unlink(self, sender: Sender) -> bool:
         """Forget and revoke the sender's credential. False if there was none."""
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import Literal, Protocol, runtime_checkable
 
 from .agent import AgentService
-from .callers import Access, Caller, Linking
+from .callers import Access, Caller, Linking, Sender
 from .codec import JsonObject
-from .conversations import Exports
+from .conversations import Exports, Profiles
 from .errors import ConfigError
 from .events import Event
 from .settings import S
@@ -70,6 +70,8 @@ class Host(Protocol):
     access: Access
     # None outside per-user mode.
     linking: Linking | None
+    # None without AGENT_KEY.
+    profiles: Profiles | None
     store: Store
     chart_renderer: ChartRenderer
     branding: Branding
@@ -125,6 +127,10 @@ class Channel(ABC):
     async def check(self) -> list[Check]:
         """Try the settings against the real service. Works without `start`."""
         return []
+
+    async def look_up(self, user_id: str) -> Sender | None:
+        """A person's standing now, for work that they left behind. None if they are not let in, or it is not known."""
+        return None
 
     async def post(self, destination: Destination, caller: Caller, events: Sequence[Event]) -> None:
         """Deliver a finished turn that nobody asked for in the chat. Works without `start`."""

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from .callers import Caller
 from .messages import DialogueLine
+from .parts import Part
 from .requests import ConversationRef
 
 PREVIEW_LENGTH = 120
@@ -15,6 +16,15 @@ class Summary:
     id: str
     preview: str
     last_turn_at: float
+    # The name that its owner gave it, if any.
+    title: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class RunningTurn:
+    turn_id: str
+    question: tuple[Part, ...]
+    version: int = 1
 
 
 class Conversations(Protocol):
@@ -31,14 +41,33 @@ class Conversations(Protocol):
     async def recent(self, ref: ConversationRef) -> list[DialogueLine]:
         """The end of the dialogue: little enough that its cost is bounded, and that a client can send it back."""
 
+    async def running(self, ref: ConversationRef) -> RunningTurn | None:
+        """The turn that is answering now, if `AgentService.resume` can follow it."""
+
     async def is_unfinished(self, ref: ConversationRef) -> bool:
         """Whether the last turn is still running, or was cut off before its end."""
 
     async def reset(self, ref: ConversationRef) -> None:
         """Start afresh once any running turn has ended: the model forgets, and the transcript stays readable."""
 
-    async def delete(self, ref: ConversationRef) -> None:
-        """End a session, with its handles and the downloads of its tables. Raises `NotFound` or `TurnActive`."""
+    async def title(self, ref: ConversationRef) -> str: ...
+
+    async def rename(self, ref: ConversationRef, title: str) -> None:
+        """Raises `NotFound`."""
+
+    async def delete(self, ref: ConversationRef) -> object:
+        """Erase it with its results and downloads, and blank its copy. Raises `NotFound` or `TurnActive`."""
+
+
+class Profiles(Protocol):
+    """What is remembered about each person."""
+
+    def kept_for(self, caller: Caller) -> bool: ...
+
+    async def notes(self, caller: Caller) -> list[str]: ...
+
+    async def forget(self, caller: Caller, note: str) -> None:
+        """Remove one of `notes`, also from the prompt of each open conversation. Raises `NotFound`."""
 
 
 class Exports(Protocol):

@@ -34,6 +34,12 @@ class NotFound(AgentError):
     code = "NOT_FOUND"
 
 
+class AlreadyAnswered(AgentError):
+    """A message came again, after the events of its turn were let go."""
+
+    code = "ALREADY_ANSWERED"
+
+
 class TurnActive(AgentError):
     code = "TURN_ACTIVE"
 

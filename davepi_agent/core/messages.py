@@ -1,6 +1,6 @@
 """The transcript, in a form that no provider owns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Self
 
 from .codec import Json, JsonObject, compact
@@ -41,6 +41,8 @@ class UserMessage:
     # The date, the speaker and whatever else changes by the turn, kept out of the cached system prompt.
     note: str = ""
     role: Literal["user"] = "user"
+    # The turn that it began, if that is known.
+    turn_id: str = field(default="", compare=False)
 
     @classmethod
     def of(cls, text: str, note: str = "") -> Self:
@@ -88,6 +90,7 @@ class DialogueLine:
 
     role: Literal["user", "assistant"]
     parts: tuple[Part, ...]
+    turn_id: str = field(default="", compare=False)
 
     @classmethod
     def of(cls, role: Literal["user", "assistant"], text: str) -> Self:
@@ -111,11 +114,14 @@ def dialogue(messages: list[Message]) -> list[DialogueLine]:
     for message in messages:
         if isinstance(message, UserMessage):
             if message.parts:
-                lines.append(DialogueLine("user", message.parts))
+                lines.append(DialogueLine("user", message.parts, message.turn_id))
             continue
+        turn_id = lines[-1].turn_id if lines else ""
         earlier = lines.pop().parts if lines and lines[-1].role == "assistant" else ()
         if isinstance(message, ToolResults):
-            lines.append(DialogueLine("assistant", earlier + message.shown))
+            lines.append(DialogueLine("assistant", earlier + message.shown, turn_id))
         else:
-            lines.append(DialogueLine("assistant", (*earlier, Text(message.text)) if message.text else earlier))
+            lines.append(
+                DialogueLine("assistant", (*earlier, Text(message.text)) if message.text else earlier, turn_id)
+            )
     return lines

@@ -60,6 +60,8 @@ class TurnRequest:
     attached: tuple[Part, ...] = ()
     # Where a visitor is on the network. All at one address share a limit, since visitors can take new ids.
     address: str = ""
+    # The sender's own id for the message. Sent to its conversation again, it joins the first turn and starts none.
+    message_id: str = ""
 
     @property
     def parts(self) -> tuple[Part, ...]:

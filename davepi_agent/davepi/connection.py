@@ -21,6 +21,7 @@ from .identity.linking import Linker
 from .identity.links import Links, Vault
 from .identity.tokens import UserCredentials
 from .memory.mirror import DavepiMirror
+from .memory.profiles import DavepiProfiles
 from .memory.snapshot import DavepiSnapshots
 from .memory.toolset import MemoryTools
 from .records.columns import ResourceColumns
@@ -73,6 +74,7 @@ class DavepiConnection:
             # Where skills are the operator's, a linked user's draft would lie where no operator can approve it.
             self.toolsets.append(MemoryTools(self.backend, self.snapshots, store, drafts=operators is None))
 
+        self.profiles = DavepiProfiles(self.backend, self.snapshots, store) if settings.agent_key or team else None
         self.mirror: DavepiMirror | None = None
         if settings.agent_key and settings.agent_persist_conversations:
             conversations.mirror = self.mirror = DavepiMirror(self.backend, conversations, settings.agent_key)

@@ -10,7 +10,17 @@ from davepi_agent.core.concurrency.leases import Lease
 from davepi_agent.core.concurrency.rate_limits import spend
 from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.context import current_turn
-from davepi_agent.core.errors import Cancelled, InvalidRequest, LeaseLost, NotFound, Overloaded, TurnActive, Unavailable
+from davepi_agent.core.conversations import RunningTurn
+from davepi_agent.core.errors import (
+    AlreadyAnswered,
+    Cancelled,
+    InvalidRequest,
+    LeaseLost,
+    NotFound,
+    Overloaded,
+    TurnActive,
+    Unavailable,
+)
 from davepi_agent.core.events import Done, Failed, Rendered, ToolReturned
 from davepi_agent.core.feeds import Feed
 from davepi_agent.core.parts import text_of
@@ -25,6 +35,7 @@ from davepi_agent.core.requests import (
 from . import relay
 from .quotas import Meter, Quotas
 from .run import Dependencies, Run
+from .running import marked_running, turn_id_for
 from .turn import Turn, stop_topic, turn_topic, unheard_topic
 
 # Finished turns are kept for readers who come back, up to about this many bytes.
@@ -54,18 +65,17 @@ class AgentEngine:
     @contextlib.asynccontextmanager
     async def turn(self, request: TurnRequest) -> AsyncIterator[Feed]:
         await self._admit(request)
-        lease = await self._lease(request)
-        turn = Turn(request, self._store, self._chores)
-        topic = turn_topic(request.caller.identity, turn.feed.turn_id)
-        # Before anyone learns the turn's id, since their next request may go to another replica.
-        async with contextlib.AsyncExitStack() as held:
-            await self._connect(turn, topic, lease, held)
-            meter = await held.enter_async_context(self._quotas.admit(request))
-            # Others may have started while this one waited for the store.
-            self._require_room()
-            self._running[topic] = turn
-            self._work.spawn(self._run(turn, topic, lease, meter, held.pop_all()))
-        with turn.listening() as feed:
+        turn = Turn(request, turn_id_for(request), self._store, self._chores)
+        async with contextlib.AsyncExitStack() as listening:
+            if await self._start(turn):
+                feed = listening.enter_context(turn.listening())
+            else:
+                try:
+                    feed = await listening.enter_async_context(self.resume(request.caller, turn.feed.turn_id))
+                except NotFound:
+                    raise AlreadyAnswered(
+                        "This message arrived before. Read the conversation for its answer."
+                    ) from None
             yield feed
 
     @contextlib.asynccontextmanager
@@ -89,6 +99,13 @@ class AgentEngine:
 
     async def stop(self, ref: ConversationRef) -> bool:
         return await self._store.publish(stop_topic(ref), b"") > 0
+
+    async def erase(self, ref: ConversationRef) -> None:
+        await self.stop(ref)
+        for turn_id in await self.conversations.delete(ref, HANDOVER_SECONDS):
+            self._finished.pop(topic := turn_topic(ref.caller.identity, turn_id), None)
+            if self._store.shared:
+                await self._store.delete(f"{topic}:events")
 
     async def decide(
         self, caller: Caller, approval_id: str, approved: bool, within: ConversationRef | None = None
@@ -126,17 +143,45 @@ class AgentEngine:
         if self.running >= self._max_turns:
             raise Overloaded("The agent is very busy. Try again in a moment.", 5)
 
+    async def _start(self, turn: Turn) -> bool:
+        """False if the message was sent before."""
+        request, lease = turn.request, await self._lease(turn.request)
+        topic = turn_topic(request.caller.identity, turn.feed.turn_id)
+        # Before anyone learns the turn's id, since their next request may go to another replica.
+        async with contextlib.AsyncExitStack() as held:
+            if lease:
+                held.push_async_callback(lease.release)
+            if await self._is_repeat(turn, lease):
+                return False
+            if request.conversation and not lease:
+                raise TurnActive("This conversation is still answering the previous message.")
+            meter = await held.enter_async_context(self._quotas.admit(request))
+            await self._connect(turn, topic, lease, held)
+            # Others may have started while this one waited for the store.
+            self._require_room()
+            self._running[topic] = turn
+            self._work.spawn(self._run(turn, topic, lease, meter, held.pop_all()))
+        return True
+
+    async def _is_repeat(self, turn: Turn, lease: Lease | None) -> bool:
+        ref, turn_id = turn.request.conversation, turn.feed.turn_id
+        if not (ref and turn.request.message_id):
+            return False
+        if not lease and (running := await self.conversations.running(ref)) and running.turn_id == turn_id:
+            return True
+        header = await self.conversations.header(ref)
+        return header is not None and turn_id in header.turn_ids
+
     async def _lease(self, request: TurnRequest) -> Lease | None:
         ref, store = request.conversation, self.conversations.store
         if ref is None:
             return None
         lease = await Lease.acquire(store, ref.key)
-        if lease is None:
+        # A sender that numbers its messages can pick up an answer that it lost, so that answer need not give way.
+        if lease is None and not request.message_id:
             gave_way = await self._store.publish(unheard_topic(ref), b"")
             patience = HANDOVER_SECONDS if gave_way else 0
             lease = await Lease.acquire(store, ref.key, None if request.queue else patience)
-        if lease is None:
-            raise TurnActive("This conversation is still answering the previous message.")
         return lease
 
     async def _run(
@@ -170,7 +215,6 @@ class AgentEngine:
                 self._chores.spawn(relay.count_as_listener(turn))
 
         if lease and turn.request.conversation:
-            held.push_async_callback(lease.release)
             lease.on_lost = lambda: turn.stop(LeaseLost("The lease on the conversation ran out."))
             await held.enter_async_context(
                 self._store.subscribe(stop_topic(turn.request.conversation), lambda _: turn.stop())
@@ -179,6 +223,11 @@ class AgentEngine:
             await held.enter_async_context(self._store.subscribe(topic, on_message))
             if not turn.request.in_session:
                 await relay.announce(self._store, topic, turn.request)
+        # A chat platform queues its messages, and shows the running answer itself.
+        if (ref := turn.request.conversation) and not (turn.request.in_session or turn.request.queue):
+            await self.conversations.list_first(ref)
+            running = RunningTurn(turn.feed.turn_id, turn.request.parts)
+            await held.enter_async_context(marked_running(self.conversations.store, ref, running))
 
 
 def _bytes_held(feed: Feed) -> int:

@@ -1,6 +1,7 @@
 """Stored conversations: a small header, and an append-only list of messages."""
 
 import asyncio
+import contextlib
 import time
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -11,14 +12,16 @@ from davepi_agent.core.callers import Caller
 from davepi_agent.core.codec import encode
 from davepi_agent.core.concurrency.leases import Lease, holding
 from davepi_agent.core.concurrency.tasks import together
-from davepi_agent.core.conversations import PREVIEW_LENGTH, Summary
+from davepi_agent.core.conversations import PREVIEW_LENGTH, RunningTurn, Summary
 from davepi_agent.core.errors import NotFound, TurnActive
 from davepi_agent.core.messages import AssistantMessage, DialogueLine, Message, ToolResults, dialogue
+from davepi_agent.core.parts import text_of
 from davepi_agent.core.requests import ConversationRef
 from davepi_agent.core.store import Fence, Store, key
 from davepi_agent.core.visuals import Table
 
 from .exports import export_key
+from .running import running_turn
 from .stored_format import Header, decode_header, decode_message, encode_message
 from .transcript import Transcript, latest_turns
 
@@ -35,6 +38,9 @@ class Mirror(Protocol):
         """Note durably that there is more to copy. The copying happens later."""
 
     async def restore(self, ref: ConversationRef) -> list[DialogueLine]: ...
+
+    def erasing(self, ref: ConversationRef) -> contextlib.AbstractAsyncContextManager[None]:
+        """Put around a deletion. The copy is never restored again, and is blanked as soon as it can be reached."""
 
     async def summaries(self, caller: Caller, optional: bool) -> list[Summary]:
         """The caller's mirrored conversations on their own channel. If `optional`, an outage gives none."""
@@ -67,6 +73,14 @@ class StoredConversations:
 
     async def exists(self, ref: ConversationRef) -> bool:
         return await self.store.get(ref.key) is not None
+
+    async def running(self, ref: ConversationRef) -> RunningTurn | None:
+        return await running_turn(self.store, ref)
+
+    async def list_first(self, ref: ConversationRef) -> None:
+        await self.store.index(key("conversations", ref.owner), ref.id, time.time(), self.lifetime(ref))
+        if title := await self.store.get(f"{ref.key}:title"):
+            await self.store.swap(f"{ref.key}:title", title, title, self.lifetime(ref))
 
     async def is_unfinished(self, ref: ConversationRef) -> bool:
         header = await self.header(ref)
@@ -137,17 +151,28 @@ class StoredConversations:
     async def create(self, ref: ConversationRef) -> None:
         await self.store.put(ref.key, encode(Header()), self.lifetime(ref))
 
-    async def delete(self, ref: ConversationRef) -> None:
-        if await self.header(ref) is None:
-            raise NotFound("No such conversation.")
-        lease = await Lease.acquire(self.store, ref.key)
+    async def title(self, ref: ConversationRef) -> str:
+        return (await self.store.get(f"{ref.key}:title") or b"").decode()
+
+    async def rename(self, ref: ConversationRef, title: str) -> None:
+        await self._require(ref)
+        # Apart from the header, which a running turn would write back.
+        await self.store.put(f"{ref.key}:title", title.encode(), self.lifetime(ref))
+
+    async def delete(self, ref: ConversationRef, patience: float = 0) -> tuple[str, ...]:
+        """Returns the ids of its latest turns."""
+        await self._require(ref)
+        lease = await Lease.acquire(self.store, ref.key, patience)
         if lease is None:
             raise TurnActive("The conversation is still answering.")
         try:
-            shown = (visual for line in dialogue(await self.messages(ref)) for visual in line.visuals)
-            exports = [export_key(ref.caller, visual.export_id) for visual in shown if isinstance(visual, Table)]
-            handles = (self.handle_key(ref, number) for number in range(KEPT_HANDLES))
-            await self.store.delete(ref.key, f"{ref.key}:messages", *exports, *handles)
+            header = await self.header(ref) or Header()
+            async with (
+                self.mirror.erasing(ref) if self.mirror and not ref.session_seconds else contextlib.nullcontext()
+            ):
+                await self._delete_stored(ref)
+            self._windows.pop(header.epoch, None)
+            return header.turn_ids
         finally:
             await lease.release()
 
@@ -174,12 +199,7 @@ class StoredConversations:
         return dialogue(window[latest_turns(window, RECENT_BYTES)[0] :])
 
     async def summaries(self, caller: Caller, before: float | None, limit: int) -> list[Summary]:
-        index = key("conversations", caller.identity)
-        ranked = await self.store.ranked(index, before, limit)
-        headers = await together(self.header(ConversationRef(caller, name)) for name, _ in ranked)
-        found = {
-            name: Summary(name, head.preview, at) for (name, at), head in zip(ranked, headers, strict=True) if head
-        }
+        found = await self._stored_summaries(caller, before, limit)
         mirrored = await self.mirror.summaries(caller, optional=bool(found)) if self.mirror else []
         earlier = (summary for summary in mirrored if before is None or summary.last_turn_at < before)
         for summary in sorted(earlier, key=_latest_first):
@@ -187,7 +207,39 @@ class StoredConversations:
                 break
             if summary.id not in found and not await self.header(ConversationRef(caller, summary.id)):
                 found[summary.id] = summary
-        return sorted(found.values(), key=_latest_first)[:limit]
+        latest = sorted(found.values(), key=_latest_first)[:limit]
+        titles = await together(self.title(ConversationRef(caller, summary.id)) for summary in latest)
+        return [replace(summary, title=title) for summary, title in zip(latest, titles, strict=True)]
+
+    async def _require(self, ref: ConversationRef) -> None:
+        if not (await self.running(ref) or await self.exists(ref) or await self._restore(ref)):
+            raise NotFound("No such conversation.")
+
+    async def _delete_stored(self, ref: ConversationRef) -> None:
+        shown = (visual for line in dialogue(await self.messages(ref)) for visual in line.visuals)
+        exports = [export_key(ref.caller, visual.export_id) for visual in shown if isinstance(visual, Table)]
+        handles = (self.handle_key(ref, number) for number in range(KEPT_HANDLES))
+        await self.store.delete(ref.key, f"{ref.key}:messages", f"{ref.key}:title", *exports, *handles)
+        await self.store.unindex(key("conversations", ref.owner), ref.id)
+
+    async def _stored_summaries(self, caller: Caller, before: float | None, limit: int) -> dict[str, Summary]:
+        found: dict[str, Summary] = {}
+        # The index also names conversations that have expired, or whose first turn was never saved.
+        while ranked := await self.store.ranked(key("conversations", caller.identity), before, limit):
+            previews = await together(self._preview(ConversationRef(caller, name)) for name, _ in ranked)
+            for (name, at), preview in zip(ranked, previews, strict=True):
+                if preview is not None:
+                    found[name] = Summary(name, preview, at)
+            if len(found) >= limit or len(ranked) < limit:
+                break
+            before = ranked[-1][1]
+        return found
+
+    async def _preview(self, ref: ConversationRef) -> str | None:
+        if header := await self.header(ref):
+            return header.preview
+        turn = await self.running(ref)
+        return text_of(turn.question)[:PREVIEW_LENGTH] if turn else None
 
     async def _append(self, conversation: Conversation, fence: Fence) -> None:
         ref, transcript = conversation.ref, conversation.transcript

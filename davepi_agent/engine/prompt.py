@@ -39,6 +39,9 @@ class Snapshots(Protocol):
     async def fetch(self, caller: Caller, agent_key: str, personal: bool) -> Snapshot:
         """`personal` is False where others share the prompt: the caller's profile then stays out."""
 
+    async def revision(self, caller: Caller) -> str:
+        """Changes when a note is removed or corrected, which no frozen snapshot may outlast."""
+
 
 @dataclass(frozen=True, slots=True)
 class Prompt:

@@ -43,6 +43,8 @@ class _Copy(Feed):
 
 async def announce(store: Store, topic: str, request: TurnRequest | None = None) -> None:
     """Store the request as a first batch, so that the turn is known even if its replica dies before any event."""
+    if request and request.message_id:  # The same message may have begun a turn that was never saved.
+        await store.delete(f"{topic}:events")
     await store.append(f"{topic}:events", [b"0 " + encode(request)], RUNNING_SECONDS)
 
 

@@ -34,6 +34,7 @@ UNKNOWN_CODE = (
     "That code is not valid: it was used, has expired, or is someone else's. If you have approved it before, check "
     "whether the change was made before you ask for it again."
 )
+KEPT_TURN_IDS = 20
 RESTARTED = "The agent restarted before this call finished. Any approval that it waited for counts as no."
 
 
@@ -145,12 +146,15 @@ class Run:
             tool_prompt = await dependencies.toolbox.tool_prompt(self._request.caller)
             return build_prompt(dependencies.instructions, tool_prompt, (await self._fetch_snapshot()).text)
         stored = await dependencies.conversations.header(ref)
+        snapshots = dependencies.snapshots if dependencies.agent_key else None
+        revision = await snapshots.revision(ref.caller) if snapshots else ""
         # Side by side, a restore and the snapshot share one backend request.
-        snapshot, _ = await together([self._snapshot_if_due(stored), self._open(stored)])
+        snapshot, _ = await together([self._snapshot_if_due(stored, revision), self._open(stored)])
         assert self._conversation
         header = self._conversation.header
         if snapshot:
             header.snapshot, header.frozen_at = snapshot.text, time.time() if snapshot.complete else None
+            header.snapshot_revision = revision
         prompt = build_prompt(
             dependencies.instructions, await dependencies.toolbox.tool_prompt(ref.caller), header.snapshot
         )
@@ -168,9 +172,10 @@ class Run:
         if begun := "; ".join(self._conversation.header.writing):
             self._transcript.add(UserMessage((), f"Before a restart, these were begun, with unknown outcome: {begun}."))
 
-    async def _snapshot_if_due(self, stored: Header | None) -> Snapshot | None:
+    async def _snapshot_if_due(self, stored: Header | None, revision: str) -> Snapshot | None:
         """A new snapshot, or None while the frozen one holds."""
-        if stored and stored.frozen_at and time.time() - stored.last_turn_at < self._dependencies.session_idle_seconds:
+        current = stored and stored.frozen_at and stored.snapshot_revision == revision
+        if stored and current and time.time() - stored.last_turn_at < self._dependencies.session_idle_seconds:
             return None
         return await self._fetch_snapshot()
 
@@ -199,9 +204,10 @@ class Run:
     def _add_question(self) -> None:
         if not self._asked:
             self._asked = True
-            self._transcript.add(
-                UserMessage(self._request.parts, turn_note(self._request.caller, self._dependencies.zone))
-            )
+            turn_id, note = self._turn.feed.turn_id, turn_note(self._request.caller, self._dependencies.zone)
+            self._transcript.add(UserMessage(self._request.parts, note, turn_id=turn_id))
+            if self._conversation:
+                self._conversation.header.turn_ids = (*self._conversation.header.turn_ids, turn_id)[-KEPT_TURN_IDS:]
 
     def _say(self, so_far: str, text: str) -> str:
         """End the answer with words of our own."""

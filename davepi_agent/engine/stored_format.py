@@ -35,8 +35,11 @@ class Header:
     # The frozen snapshot. It is fetched again if `frozen_at` is None.
     snapshot: str = ""
     frozen_at: float | None = None
+    snapshot_revision: str = ""
     # Writes begun by a turn that has not been saved to its end.
     writing: tuple[str, ...] = ()
+    # The latest turns, by which a message that is sent again is known.
+    turn_ids: tuple[str, ...] = ()
 
 
 def decode_header(data: bytes) -> Header:

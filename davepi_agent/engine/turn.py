@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import secrets
 from collections.abc import Iterator
 
 from davepi_agent.core.concurrency.leases import RETRY_SECONDS
@@ -29,9 +28,9 @@ def unheard_topic(ref: ConversationRef) -> str:
 
 
 class Turn:
-    def __init__(self, request: TurnRequest, store: Store, tasks: Tasks) -> None:
+    def __init__(self, request: TurnRequest, turn_id: str, store: Store, tasks: Tasks) -> None:
         self.request = request
-        self.feed = Feed(secrets.token_hex(12), request)
+        self.feed = Feed(turn_id, request)
         self.listeners = 0
         # Decisions that the turn is waiting for.
         self.pending: set[asyncio.Future[Outcome]] = set()

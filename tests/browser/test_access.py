@@ -74,5 +74,5 @@ async def test_the_widget_works_on_another_site_without_third_party_storage(page
 async def test_a_site_cannot_become_the_operator_through_a_frame(page, visit, shop):
     await visit(agent_cors_origins=shop)
     chat = await open_widget(page, shop)
-    await expect(chat.get_by_text("does not serve visitors")).to_be_visible()
+    await expect(chat.get_by_text("Chat is unavailable")).to_be_visible()
     await expect(page.frame_locator("[name=own]").locator("#composer")).to_have_count(0)

@@ -49,7 +49,7 @@ async def test_ask_table_chart_approve_reload_resume(page, visit, llm, backend):
     await expect(page.get_by_role("button", name="Send")).to_be_visible()
     await page.get_by_role("button", name="New conversation").click()
     await expect(page.locator(".question")).to_have_count(0)
-    await page.get_by_role("button", name="Show the deals").click()
+    await page.get_by_role("link", name="Show the deals").click()
     await expect(page.locator(".question")).to_have_count(2)
 
 
@@ -81,7 +81,7 @@ async def test_a_conversation_that_is_left_stays_listed_and_is_picked_up_again(p
     await expect(page.locator(".prose")).to_have_text("One")
     await page.get_by_role("button", name="New conversation").click()
     await expect(page.locator(".prose")).to_have_count(0)
-    await page.get_by_role("button", name="Count").click()
+    await page.get_by_role("link", name="Count").click()
     await expect(page.locator(".prose")).to_have_text("One")
     release.set()
     await expect(page.locator(".prose")).to_have_text("One two")
@@ -98,14 +98,14 @@ async def test_a_failure_can_be_asked_again_unless_it_wrote(page, visit, llm):
 
 
 async def test_an_answer_that_was_saved_halfway_says_so(page, visit, llm, wire):
-    await visit()
+    app = await visit()
     llm.script(say("I will add it.") + call("create_account", {"record": {"accountName": "Acme"}}))
     await ask(page, "Add Acme")
     await expect(page.locator(".approval")).to_be_visible()
     # A tab that has no turn to follow finds what a crash would have left.
+    await app.store.delete(f"running:conversation:service/http%3Alocal:{page.url.rpartition('/')[2]}")
     other = await page.context.new_page()
-    await other.goto(wire.url)
-    await other.get_by_role("button", name="Add Acme").click()
+    await other.goto(page.url)
     await expect(other.get_by_role("alert")).to_contain_text("check whether it was made")
     await page.get_by_role("button", name="Reject").click()
     await expect(page.get_by_role("button", name="Send")).to_be_visible()
@@ -138,7 +138,7 @@ async def test_markdown_is_the_same_wherever_the_stream_is_cut(page, visit):
         }""",
         text,
     )
-    assert drawings[0].count("<li>") == 9 and '<ol start="3">' in drawings[0] and ">late</a>" in drawings[0]
+    assert drawings[0].count("</li>") == 9 and '<ol start="3"' in drawings[0] and ">late</a>" in drawings[0]
     assert set(drawings) == {drawings[0]}
 
 
@@ -176,6 +176,6 @@ async def test_large_answers_arrive_whole_and_fit_a_phone(page, visit, llm):
         await page.locator(".rows > button").dispatch_event("click")
     await expect(page.locator("td.number")).to_have_text([str(n) for n in range(500)])
     await page.get_by_role("button", name="Past conversations").click()
-    await expect(page.get_by_role("button", name="Everything")).to_be_visible()
+    await expect(page.get_by_role("link", name="Everything")).to_be_visible()
     await page.keyboard.press("Escape")
     await expect(page.get_by_role("button", name="Past conversations")).to_be_focused()

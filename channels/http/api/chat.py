@@ -32,6 +32,7 @@ class ChatBody(Body):
     stream: bool = True
     approvals: bool = False
     conversation_id: Annotated[str | None, Field(alias="conversationId", min_length=1, max_length=MAX_ID_LENGTH)] = None
+    message_id: Annotated[str, Field(alias="messageId", max_length=MAX_ID_LENGTH)] = ""
 
 
 class Decision(Body):
@@ -57,6 +58,8 @@ class ChatRoutes:
             raise InvalidRequest("message: it is empty")
         address = await self._auth.count_message(request, caller)
         conversation_id = body.conversation_id or (caller.user_id if caller.kind == "linked" else None)
+        if body.message_id and not conversation_id:
+            raise InvalidRequest("messageId: it needs a conversationId")
         asked = TurnRequest(
             caller,
             body.message,
@@ -65,6 +68,7 @@ class ChatRoutes:
             approvals="live" if body.approvals and body.stream else "code",
             approval_seconds=APPROVAL_SECONDS,
             address=address,
+            message_id=body.message_id,
         )
         async with self._agent.turn(asked) as feed:
             if not body.stream:

@@ -7,6 +7,7 @@ from davepi_agent.core import events
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.messages import DialogueLine
+from davepi_agent.core.parts import Part
 from davepi_agent.core.visuals import Table, Visual
 from davepi_agent.render import payloads
 
@@ -29,6 +30,11 @@ def payload(visual: Visual) -> JsonObject:
     if not isinstance(visual, Table):
         return payloads.payload(visual)
     return payloads.payload(visual) | {"csvUrl": f"/exports/{visual.export_id}" if visual.export_id else None}
+
+
+def part(shown: Part) -> Json:
+    """As the web chat draws it. A part with no form of its own is sent with all its fields."""
+    return payload(shown) if isinstance(shown, Visual) else shown
 
 
 def chat_fields(event: events.Event) -> JsonObject:

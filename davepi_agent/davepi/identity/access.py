@@ -35,7 +35,8 @@ class ServiceAccess:
         )
 
     def _is_writer(self, sender: Sender) -> bool:
-        writers = self.settings.agent_writers
+        # A name on HTTP is the same in any case.
+        writers = [each.lower() if each.startswith("http:") else each for each in self.settings.agent_writers]
         return "*" in writers or sender.key in writers if writers else sender.standing == "listed"
 
 

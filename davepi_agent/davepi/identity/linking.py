@@ -24,8 +24,9 @@ from .links import Grant, Link, Links
 log = logging.getLogger(__name__)
 
 INVITATION_SECONDS = 900
-# Of the ten logins and refreshes in each of the backend's windows, wrong passwords may use this many.
-WRONG_FOR_ALL, WRONG_FOR_ONE = 5, 3
+# Of the ten logins and refreshes in each of the backend's windows, wrong passwords may use this many. The last two
+# are kept for people who have not tried yet, so that others' typing does not lock them out.
+WRONG_FOR_ALL, WRONG_FOR_RETRIES, WRONG_FOR_ONE = 7, 5, 3
 MAX_FIELD_LENGTH = 1000
 QUEUE_SECONDS = 30
 CLOSE_SECONDS = 5
@@ -42,6 +43,8 @@ class _Invitation:
 class _Failures:
     senders: tuple[str, ...] = ()
     until: float = 0
+    # Hashed, since a password is sometimes typed in the wrong field.
+    emails: tuple[str, ...] = ()
 
 
 class Linker:
@@ -72,6 +75,10 @@ class Linker:
         if isinstance(outcome, AgentError):
             raise outcome
         return outcome
+
+    async def email(self, sender: Sender) -> str:
+        link = await self.links.get(sender.key)
+        return link.email if link else ""
 
     async def unlink(self, sender: Sender) -> bool:
         if self.before_unlink:
@@ -118,14 +125,17 @@ class Linker:
     async def _log_in(self, sender: Sender, email: str, password: str) -> Grant:
         stored = await self._store.get("login-failures")
         failures = decode(_Failures, stored) if stored else _Failures()
-        if len(failures.senders) >= WRONG_FOR_ALL or failures.senders.count(sender.key) >= WRONG_FOR_ONE:
+        # Each opening of the web chat's form is a new sender.
+        account = hashlib.sha256(email.lower().encode(errors="replace")).hexdigest()[:8]
+        own = max(failures.senders.count(sender.key), failures.emails.count(account))
+        if own >= WRONG_FOR_ONE or len(failures.senders) >= (WRONG_FOR_RETRIES if own else WRONG_FOR_ALL):
             raise wait("There have been too many failed sign-ins.", failures.until - time.time())
         reply = await self._http.request("POST", "/login", body=encode({"email": email, "password": password}))
         if reply.status == 429:
             raise rate_limited(reply)
         if reply.status in (400, 401):
             seconds = max(seconds_left(reply), 1)
-            failures = _Failures((*failures.senders, sender.key), time.time() + seconds)
+            failures = _Failures((*failures.senders, sender.key), time.time() + seconds, (*failures.emails, account))
             await self._store.put("login-failures", encode(failures), seconds)
             raise NotAllowed(WRONG_PASSWORD)
         return auth.granted(reply)

@@ -5,9 +5,10 @@ import contextlib
 import itertools
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from typing import Any
 
 from cachetools import LRUCache
 
@@ -33,6 +34,8 @@ SWEEP_SECONDS = 15.0
 # What the backend refuses, it will refuse again until someone changes a role or a schema.
 REFUSED_SECONDS = 3600
 FLUSH_SECONDS = 5.0
+# How long a deletion waits for its rows to be blanked. After that it goes on in the background.
+BLANK_SECONDS = 1.0
 AT_ONCE = 8
 ROWS_PER_PAGE = 50
 MAX_LISTED_ROWS = 5000
@@ -96,9 +99,28 @@ class DavepiMirror:
 
     async def restore(self, ref: ConversationRef) -> list[DialogueLine]:
         """An outage is raised: beginning afresh would leave the history behind for good."""
-        names = RowNames(ref)
-        rows = self._rows(ref.caller, names.filter(), "conversationId:asc")
-        return joined([entry async for row in rows if names.owns(row) for entry in history(row)])
+        # Side by side, so that the rows still share a request with the snapshot.
+        reads: list[Coroutine[Any, Any, list[Any]]] = [self._erased(ref), self._own_rows(ref)]
+        erased, rows = await together(reads)
+        return [] if ref.id in erased else joined([entry for row in rows for entry in history(row)])
+
+    @contextlib.asynccontextmanager
+    async def erasing(self, ref: ConversationRef) -> AsyncIterator[None]:
+        async def mark() -> None:
+            if self._backend.is_tenant(ref.caller):
+                await self._store.index(self._erased_key(ref), ref.id, time.time(), None)
+                await self.changed(ref)
+
+        # Before, in case the daemon dies in between; and after, in case a sweep copied it again meanwhile.
+        await mark()
+        yield
+        await mark()
+        # The cursor holds the last row's text, and the listing the first words.
+        await self._store.delete(f"{ref.key}:mirror")
+        if stored := await self._store.get(name := key("mirrored", self._agent_key, ref.caller.identity)):
+            others = [summary for summary in decode(list[Summary], stored) if summary.id != ref.id]
+            await self._store.put(name, encode(others), LISTING_SECONDS)
+        await asyncio.wait([self._tasks.spawn(self._sweep(ref.caller.key))], timeout=BLANK_SECONDS)
 
     async def summaries(self, caller: Caller, optional: bool) -> list[Summary]:
         self._latest[caller.identity] = caller
@@ -120,13 +142,36 @@ class DavepiMirror:
         if stored := await self._store.get(name):
             return decode(list[Summary], stored)
         names, found = RowNames(ConversationRef(caller, "")), dict[str, Summary]()
+        erased = await self._erased(names.ref)
         async for row in self._rows(caller, names.owner_filter(), "_id:desc", MAX_LISTED_ROWS):
             if names.owns(row) and (lines := history(row)):
                 id = place(row)[0]
                 latest = found[id].last_turn_at if id in found else last_turn_at(row)
                 found[id] = Summary(id, lines[0]["content"][:PREVIEW_LENGTH], latest)
-        await self._store.put(name, encode(list(found.values())), LISTING_SECONDS)
-        return list(found.values())
+        erased += await self._erased(names.ref)
+        listed = [summary for summary in found.values() if summary.id not in erased]
+        await self._store.put(name, encode(listed), LISTING_SECONDS)
+        return listed
+
+    def _erased_key(self, ref: ConversationRef) -> str:
+        return key("mirror-erased", self._agent_key, ref.owner)
+
+    async def _erased(self, ref: ConversationRef) -> list[str]:
+        """The owner's deleted conversations whose rows are not blank yet."""
+        return [id for id, _ in await self._store.ranked(self._erased_key(ref))]
+
+    async def _own_rows(self, ref: ConversationRef) -> list[JsonObject]:
+        names = RowNames(ref)
+        return [row async for row in self._rows(ref.caller, names.filter(), "conversationId:asc") if names.owns(row)]
+
+    async def _blank(self, ref: ConversationRef) -> None:
+        """Blanked and not deleted, since dAvePi keeps the text of a deleted row."""
+        for row in await self._own_rows(ref):
+            if history(row) or row.get("systemSnapshot"):
+                record = {"history": "[]", "systemSnapshot": ""}
+                await self._backend.call(ref.caller, "update_conversation", {"id": row["_id"], "record": record})
+        await self._store.delete(f"{ref.key}:mirror")
+        await self._store.unindex(self._erased_key(ref), ref.id)
 
     async def _rows(self, caller: Caller, where: JsonObject, sort: str, limit: int = 0) -> AsyncIterator[JsonObject]:
         if not self._backend.is_tenant(caller):
@@ -194,6 +239,8 @@ class DavepiMirror:
         if lease is None:
             return
         try:
+            if ref.id in await self._erased(ref):
+                await self._blank(ref)
             header = await self._conversations.header(ref)
             reached = await self._copy(ref, header, lease) if header else 0
             # A turn may have ended during the copy. Its entry then stays, so that a crash here cannot drop it.
@@ -205,6 +252,8 @@ class DavepiMirror:
             await lease.release()
 
     async def _has_more(self, ref: ConversationRef, reached: int) -> bool:
+        if ref.id in await self._erased(ref):
+            return True
         return bool(await self._conversations.header(ref) and await self._conversations.messages(ref, reached))
 
     async def _copy(self, ref: ConversationRef, header: Header, lease: Lease) -> int:

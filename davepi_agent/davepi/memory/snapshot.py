@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Coroutine
+import secrets
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
 from cachetools import TTLCache
@@ -56,6 +57,23 @@ class DavepiSnapshots:
         sections = await together(map(_unless_down, jobs))
         text = "\n".join(filter(None, sections))
         return Snapshot(text and f"{LEAD}\n{text}", None not in sections)
+
+    async def revision(self, caller: Caller) -> str:
+        marks = [await self._store.get(_revision_key(caller, about)) or b"" for about in ("user", "account")]
+        return b"".join(marks).decode()
+
+    @contextlib.asynccontextmanager
+    async def revising(self, caller: Caller, about: str) -> AsyncIterator[None]:
+        """Put around a write that takes something back. Even one that seemed to fail may have been made."""
+        try:
+            yield
+        finally:
+            await self._store.put(_revision_key(caller, about), secrets.token_hex(8).encode(), None)
+
+    async def profile(self, caller: Caller) -> JsonObject | None:
+        keys = profile_keys(caller)
+        rows = await self._backend.rows(caller, "customerProfile", {"endUserKey": {"$in": keys}})
+        return min(rows, key=lambda row: keys.index(row["endUserKey"]), default=None)
 
     async def keep_warm(self, agent_key: str) -> None:
         """Read the operator's rows ahead of need. They cannot share a linked user's batch, so would cost a request."""
@@ -116,9 +134,12 @@ class DavepiSnapshots:
         return _section("Memory of this account", rows, ("body",))
 
     async def _profile(self, caller: Caller) -> str:
-        rows = await self._backend.rows(caller, "customerProfile", {"endUserKey": {"$in": profile_keys(caller)}})
-        rows.sort(key=lambda row: profile_keys(caller).index(row["endUserKey"]))
-        return _section("Profile of the person you are talking to", rows, PROFILE_FIELDS)
+        row = await self.profile(caller)
+        return _section("Profile of the person you are talking to", [row] if row else [], PROFILE_FIELDS)
+
+
+def _revision_key(caller: Caller, about: str) -> str:
+    return key("memory-revision", caller.rights, profile_keys(caller)[0] if about == "user" else "")
 
 
 def profile_keys(caller: Caller) -> list[str]:

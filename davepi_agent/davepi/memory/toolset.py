@@ -63,6 +63,10 @@ class MemoryTools(Toolset):
     async def call(self, call: ToolCall, context: TurnContext) -> Json:
         if not context.agent_key:
             raise ToolError("This agent has no memory or skills of its own.")
+        if call.name == REMEMBER.name and call.args.get("replaces"):
+            async with self._snapshots.revising(context.caller, call.args["about"]):
+                await self._remember(call.args, context)
+            return "Saved. The old text leaves your background with the next message; disregard it now."
         if call.name == REMEMBER.name:
             return await self._remember(call.args, context)
         if call.name == DRAFT_SKILL.name:

@@ -52,7 +52,7 @@ async def test_other_pages_cannot_act_as_the_local_operator(serve, llm):
     assert (await client.get("/metrics", headers={"Host": "rebound.example"})).status == 403
     assert llm.requests == []
     for headers in ({"Origin": client.url}, {"Host": "localhost:5070"}, {"Host": "[::1]:5070"}):
-        assert await client.json("/me", headers) == {"kind": "operator"}
+        assert (await client.json("/me", headers))["kind"] == "operator"
 
 
 async def test_only_listed_origins_get_cors_headers(serve):
@@ -72,18 +72,18 @@ async def test_the_token_is_needed_even_on_loopback(serve):
     for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": "Bearer é"}, {"Authorization": "secret"}):
         assert await refusal(await client.chat(headers=headers)) == (401, "UNAUTHORIZED")
         assert (await client.get("/metrics", headers=headers)).status == 401
-    assert await client.json("/me", TOKEN | {"Host": "agent.example"}) == {"kind": "operator"}
+    assert (await client.json("/me", TOKEN | {"Host": "agent.example"}))["kind"] == "operator"
     assert (await client.get("/metrics", headers=TOKEN)).status == (await client.get("/health")).status == 200
 
 
 async def test_in_public_only_the_token_makes_an_operator(serve):
     client = await serve(**PUBLIC)
-    assert await client.json("/me") == {"kind": "visitor"}
+    assert (await client.json("/me"))["kind"] == "visitor"
     assert (await client.get("/metrics")).status == (await client.get("/me", headers=TOKEN)).status == 403
     assert (await client.chat(headers={"Host": "rebound.example", "Origin": "http://rebound.example"})).status == 403
     client = await serve(**PUBLIC, agent_http_token="secret")
-    assert await client.json("/me", TOKEN) == {"kind": "operator"}
-    assert await client.json("/me", TOKEN | {"X-Agent-Visitor": "new"}) == {"kind": "visitor"}
+    assert (await client.json("/me", TOKEN))["kind"] == "operator"
+    assert (await client.json("/me", TOKEN | {"X-Agent-Visitor": "new"}))["kind"] == "visitor"
 
 
 async def test_visitors_reach_only_what_is_their_own(serve, llm):

@@ -91,7 +91,7 @@ async def test_conversations_follow_the_user_to_any_browser_and_to_no_one_else(c
 async def test_logout_ends_the_cookie_and_a_link_passed_on_does_not_revive_it(client):
     browser = await sign_in(client)
     assert (await client.post("/logout", headers=browser | {"Origin": "https://other.example"})).status == 403
-    assert await client.json("/me", browser) == {"kind": "linked"}
+    assert (await client.json("/me", browser))["kind"] == "linked"
     assert (await client.post("/logout", headers=browser)).cookies[COOKIE].value == ""
     victim = await sign_in(client, link=await new_link(client, browser))
     assert [(await client.get("/me", headers=who)).status for who in (browser, victim)] == [401, 200]

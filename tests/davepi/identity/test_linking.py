@@ -174,8 +174,8 @@ async def test_wrong_passwords_leave_room_for_refreshes(make_app):
         app = await make_app(**PER_USER, davepi_url=backend.url)
         caller = await link_expired(app, backend)
         nonces = [await nonce_for(app, Sender("http", f"guess{n}")) for n in range(20)]
-        tries = await asyncio.gather(*(app.linking.complete(n, ANN, "x") for n in nonces), return_exceptions=True)
-        assert [sum(type(each) is kind for each in tries) for kind in (NotAllowed, RateLimited)] == [5, 15]
+        tries = await asyncio.gather(*(app.linking.complete(n, f"{n}@x", "x") for n in nonces), return_exceptions=True)
+        assert [sum(type(each) is kind for each in tries) for kind in (NotAllowed, RateLimited)] == [7, 13]
         assert (await ask(app, caller)).type == "done"
 
 
@@ -184,7 +184,13 @@ async def test_one_person_cannot_use_up_the_wrong_passwords_and_a_429_is_not_one
     backend.fail_next(429, path="/login")
     for expected in (RateLimited, NotAllowed, NotAllowed, NotAllowed, RateLimited):
         with pytest.raises(expected):
-            await app.linking.complete(nonce, ANN, "wrong")
+            await app.linking.complete(nonce, "clumsy@example.com", "wrong")
+    for _ in range(5):
+        with pytest.raises(RateLimited):
+            await app.linking.complete(await nonce_for(app, Sender("http", "again")), "Clumsy@example.com", "wrong")
+    for _ in range(2):
+        with pytest.raises(NotAllowed):
+            await app.linking.complete(await nonce_for(app, Sender("http", "other")), "other@example.com", "wrong")
     assert (await link(app, ANN)).kind == "linked"
 
 

@@ -1,18 +1,28 @@
-import { Approval } from "./approval.js";
-import { chartView } from "./chart.js";
 import { announce, h } from "./dom.js";
+import { answerFooters, eventHandlers, partViews } from "./hooks.js";
 import { Markdown } from "./markdown.js";
-import { tableView } from "./table.js";
+import { embedded } from "./state.js";
 
-const visualView = (payload) => (payload.type === "table" ? tableView(payload) : chartView(payload));
 const readable = (name) => name.replaceAll("_", " ");
+const partView = (part) => partViews[part.type]?.(part);
 
-export const questionView = (text) => h("article", { class: "question", dir: "auto", "aria-label": "You" }, text);
+partViews.text = ({ text }) => new Markdown().add(text).flush().element;
+partViews.quote = ({ text }) => h("blockquote", { dir: "auto" }, text);
+
+export function questionView(parts) {
+  const views = parts.map((part) => (part.type === "text" ? h("p", { dir: "auto" }, part.text) : partView(part)));
+  return h("article", { class: "question", "aria-label": "You" }, ...views);
+}
+
+function addFooters(answer) {
+  answer.element.append(...answerFooters.map((footer) => footer(answer)).filter(Boolean));
+}
 
 /** An answer from an earlier turn. */
-export function storedAnswerView(text, visuals) {
-  const prose = text && new Markdown().add(text).flush().element;
-  return h("article", { class: "answer", "aria-label": "Assistant" }, ...visuals.map(visualView), prose);
+export function storedAnswerView({ parts, turnId }, conversationId) {
+  const element = h("article", { class: "answer", "aria-label": "Assistant" }, ...parts.map(partView));
+  addFooters({ element, turnId, conversationId, parts });
+  return element;
 }
 
 /** The tool calls of one answer, folded into one line. */
@@ -38,80 +48,78 @@ class Activity {
   }
 }
 
-/** An answer as it streams in. Each public method is named after the event that it shows. */
+/** An answer as it streams in. */
 export class Answer {
   #progress = h("p", { class: "progress" }, "Thinking");
-  #approvals = new Map();
   #activity = null;
   #prose = null;
   element = h("article", { class: "answer", "aria-label": "Assistant", "aria-busy": "true" }, this.#progress);
+  /** Known once the agent has the question. */
+  turnId = null;
+  /** The payloads of its `render` events. */
+  parts = [];
 
-  token({ text }) {
-    if (!this.#prose) {
-      const prose = new Markdown();
-      this.#place(prose.element);
-      this.#prose = prose;
-    }
-    this.#prose.add(text);
-    this.status({ text: "" });
+  constructor(conversationId) {
+    this.conversationId = conversationId;
   }
 
-  tool_call(call) {
-    if (!this.#activity) this.element.prepend((this.#activity = new Activity()).element);
-    this.#activity.called(call);
-    this.status({ text: `Running ${readable(call.name)}` });
+  handle(event, data) {
+    for (const handlers of [this.#own, ...eventHandlers]) handlers[event]?.(data, this);
   }
 
-  tool_result(result) {
-    this.#activity?.returned(result);
-    this.status({ text: "Thinking" });
+  /** Adds an element after all that has been shown so far. */
+  place(element) {
+    this.#prose?.flush();
+    this.#prose = null;
+    if (this.#progress.parentNode) this.#progress.before(element);
+    else this.element.append(element);
   }
 
-  render({ payload }) {
-    this.#place(visualView(payload));
-  }
-
-  status({ text }) {
+  /** Sets the line that says what is going on. An empty text hides it. */
+  status(text) {
     if (this.#progress.textContent !== text) this.#progress.textContent = text;
   }
 
-  pending_approval(request) {
-    const approval = new Approval(request);
-    this.#approvals.set(request.approvalId, approval);
-    this.#place(approval.element);
-    this.status({ text: "" });
-    // A screen reader may hold back whatever is marked busy.
-    this.element.ariaBusy = null;
-  }
-
-  approval_settled({ approvalId, outcome }) {
-    this.#approvals.get(approvalId).settle(outcome);
-  }
-
-  offline() {
-    this.status({ text: "Reconnecting" });
-  }
-
-  online() {
-    this.status({ text: "Thinking" });
-  }
-
-  final() {
-    this.#end();
-    announce([...this.element.querySelectorAll(".prose")].map((prose) => prose.textContent).join(" "));
-  }
-
-  error({ code, message }) {
-    this.#place(h("p", { class: code === "CANCELLED" ? "stopped" : "problem" }, message));
-    this.#end();
-    announce(message);
-  }
-
-  #place(element) {
-    this.#prose?.flush();
-    this.#prose = null;
-    this.#progress.before(element);
-  }
+  #own = {
+    token: ({ text }) => {
+      if (!this.#prose) {
+        const prose = new Markdown();
+        this.place(prose.element);
+        this.#prose = prose;
+      }
+      this.#prose.add(text);
+      this.status("");
+    },
+    tool_call: (call) => {
+      // A shop's customers have no use for the agent's inner workings.
+      if (embedded) return this.status("Looking that up");
+      if (!this.#activity) this.element.prepend((this.#activity = new Activity()).element);
+      this.#activity.called(call);
+      this.status(`Running ${readable(call.name)}`);
+    },
+    tool_result: (result) => {
+      this.#activity?.returned(result);
+      this.status("Thinking");
+    },
+    render: ({ payload }) => {
+      this.parts.push(payload);
+      const view = partView(payload);
+      if (view) this.place(view);
+    },
+    status: ({ text }) => this.status(embedded ? "Looking that up" : text),
+    offline: () => this.status("Reconnecting"),
+    online: () => this.status("Thinking"),
+    final: () => {
+      this.#end();
+      announce([...this.element.querySelectorAll(".prose")].map((prose) => prose.textContent).join(" "));
+      addFooters(this);
+    },
+    error: ({ code, message }) => {
+      this.#end();
+      this.place(h("p", { class: code === "CANCELLED" ? "stopped" : "problem" }, message));
+      announce(message);
+    },
+  };
 
   #end() {
     this.#prose?.flush();
