@@ -4,15 +4,13 @@ from dataclasses import dataclass
 
 from davepi_agent.core.channel import Destination
 from davepi_agent.core.codec import JsonObject
-from davepi_agent.core.parts import Quote
 
 from ..delivery import Incoming
-from . import blocks, markup
+from ..delivery.incoming import EDIT_SECONDS
+from . import blocks, content
 
-# The other subtypes are edits, deletions, joins and the like.
+# The other subtypes are deletions, joins and the like.
 SPOKEN = (None, "file_share", "thread_broadcast", "me_message")
-# Editing a mention sends it again. A recent one is known by its id, but an old one would be answered a second time.
-EDIT_SECONDS = 86_400
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +24,9 @@ class Press:
 def message_in(body: JsonObject) -> Incoming | None:
     """The message, if a person wrote it to the bot."""
     event = body["event"]
+    # A link's preview arrives as a change too, with nothing edited.
+    if event.get("subtype") == "message_changed" and "edited" in event.get("message", ()):
+        event = event["message"] | {name: event.get(name) for name in ("type", "channel", "channel_type")}
     direct = event["type"] == "message" and event.get("channel_type") == "im"
     if not (direct or event["type"] == "app_mention") or event.get("subtype") not in SPOKEN:
         return None
@@ -36,20 +37,20 @@ def message_in(body: JsonObject) -> Incoming | None:
     if float(event.get("edited", event)["ts"]) - float(ts) > EDIT_SECONDS:
         return None
     room = not direct and not chat.startswith("D")
-    shared = [each for each in event.get("attachments", ()) if each.get("is_share")]
     return Incoming(
         # Not the event's id: one message can come as two events.
         id=f"{chat}/{ts}",
         user_id=event["user"],
         chat=chat,
-        text=markup.read(event.get("text", ""), bot_user),
+        text=content.written(event, bot_user),
         thread=event.get("thread_ts") or (ts if room else None),
         message_id=ts,
         team=event.get("user_team") or event.get("team") or body["team_id"],
         room=room,
         outsiders=room and bool(body.get("is_ext_shared_channel")),
-        attachment=any(each.get("files") for each in (event, *shared)),
-        quotes=tuple(Quote(markup.read(each["text"], bot_user)) for each in shared if each.get("text")),
+        quotes=content.quotes(event, bot_user),
+        files=content.files(event),
+        edited="edited" in event,
     )
 
 

@@ -1,0 +1,44 @@
+"""What a turn needs for the files of its message. `davepi_agent.files` provides it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from davepi_agent.core.context import TurnContext
+from davepi_agent.core.messages import Message
+from davepi_agent.core.model import Media
+from davepi_agent.core.parts import File, Part
+
+
+@dataclass(slots=True)
+class Received:
+    """It grows file by file, so that a turn that is stopped halfway keeps those it has read."""
+
+    parts: list[Part] = field(default_factory=list)
+    # For the sender, in plain text.
+    notices: list[str] = field(default_factory=list)
+    readable: bool = False
+
+    def add(self, file: File, readable: bool) -> None:
+        self.parts.append(file)
+        self.notices += [f"{file.name}: {file.notice}"] * bool(file.notice)
+        self.readable |= readable
+
+
+class Intake(Protocol):
+    async def receive(self, context: TurnContext, received: Received) -> None:
+        """Read and store the request's files. One that cannot be read gives a notice, not an error."""
+
+    async def media(self, context: TurnContext, messages: Sequence[Message]) -> dict[str, Media]: ...
+
+    async def unseen(self, context: TurnContext, file: File) -> str:
+        """What to tell the sender of an image or PDF that the model does not take, if they lose anything."""
+
+
+def as_markdown(notices: Sequence[str]) -> str:
+    """A file's name, or what was heard, must not become a link or any other markup."""
+    lines = (
+        re.sub(r"[\\`*\[\]<>~|&]|(?<!\w)_|_(?![^\W_])|^[#+-]", r"\\\g<0>", " ".join(each.split())) for each in notices
+    )
+    return "\n\n".join(filter(None, lines))

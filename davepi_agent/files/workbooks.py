@@ -1,0 +1,84 @@
+"""The cells of each sheet of an XLSX, XLS or ODS file."""
+
+import contextlib
+import io
+import re
+import zipfile
+from datetime import date
+
+from python_calamine import CalamineWorkbook, CellError, PasswordError, SheetTypeEnum, SheetVisibleEnum
+
+from .contents import Unreadable
+from .grids import Cell, Grid, require_room
+
+MAX_UNPACKED_BYTES = 300 * 2**20
+MAX_SHEETS = 30
+FORMAT_ROWS = 100
+# A number format such as 00000 shows the postcode 1067 as 01067.
+_PADDED = re.compile(r"0{2,}(?:\\?[- ]0+)*")
+_PADDED_STYLE = re.compile(rb'formatCode="00[-0 \\]*"')
+
+
+def grids(data: bytes) -> list[Grid]:
+    padded = _inspect_archive(data)
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+    except PasswordError:
+        raise Unreadable("It is protected by a password. Send a copy without one.") from None
+    sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    shown = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+    if len(shown) > MAX_SHEETS:
+        raise Unreadable(f"It has {len(shown)} sheets, and I can read {MAX_SHEETS}. Send those that matter.")
+    found = []
+    for name in shown:
+        sheet = book.get_sheet_by_name(name)
+        require_room(sheet.height, sheet.width)
+        rows = sheet.to_python(skip_empty_area=False, preserve_errors=True, empty_as_none=True)
+        found.append(Grid(name, [[cell if type(cell) is float else _cell(cell) for cell in row] for row in rows]))
+    if padded:
+        _pad(found, data)
+    if found and len(shown) < len(sheets):
+        found[0].warnings.append(f"{len(sheets) - len(shown)} hidden sheets were not read.")
+    return found
+
+
+def _inspect_archive(data: bytes) -> bool:
+    """Refuses one that unpacks to a huge size. Returns whether any cell may be padded with zeros."""
+    if not data.startswith(b"PK"):
+        return False
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise Unreadable(f"It unpacks to more than {MAX_UNPACKED_BYTES // 2**20} MB, which is too large.")
+        with contextlib.suppress(KeyError):
+            return _PADDED_STYLE.search(archive.read("xl/styles.xml")) is not None
+    return False
+
+
+def _cell(value: object) -> Cell:
+    if isinstance(value, str):
+        return value.strip() or None
+    if value is None or isinstance(value, bool | date):
+        return value
+    if isinstance(value, int):
+        return float(value)
+    return value.value if isinstance(value, CellError) else str(value)
+
+
+def _pad(found: list[Grid], data: bytes) -> None:
+    """The fast reader gives no formats, so they are taken from the first rows."""
+    import openpyxl
+
+    book = openpyxl.load_workbook(io.BytesIO(data), read_only=True)
+    for grid in found:
+        cells = (cell for row in book[grid.name].iter_rows(max_row=FORMAT_ROWS) for cell in row if cell.value)
+        forms = {cell.column - 1: cell.number_format for cell in cells if _PADDED.fullmatch(cell.number_format)}
+        for position, form in forms.items():
+            for row in grid.rows:
+                if isinstance(number := row[position], float) and number.is_integer() and number >= 0:
+                    row[position] = _padded(int(number), form.replace("\\", ""))
+
+
+def _padded(number: int, form: str) -> str:
+    digits = list(str(number).zfill(form.count("0")))
+    shown = [digits.pop() if mark == "0" else mark for mark in reversed(form)]
+    return "".join([*digits, *reversed(shown)])
