@@ -20,6 +20,12 @@ oauth_config:
       - users:read
       # Optional: CSV files and chart images.
       - files:write
+      # Optional: the files and voice clips that people send.
+      - files:read
+      # Optional: the thread above a question, in public channels, private channels and group messages.
+      - channels:history
+      - groups:history
+      - mpim:history
 settings:
   event_subscriptions:
     # request_url: https://agent.example.com/slack/events

@@ -2,11 +2,13 @@
 
 from .channel import ChatChannel
 from .errors import PlatformError, Refused, Throttled, TooLong, Undeliverable, Unreachable
-from .incoming import Incoming
+from .incoming import Attachment, Earlier, Incoming
 from .reply import Limits, Question, Reply
 
 __all__ = [
+    "Attachment",
     "ChatChannel",
+    "Earlier",
     "Incoming",
     "Limits",
     "PlatformError",

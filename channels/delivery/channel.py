@@ -10,7 +10,8 @@ from davepi_agent.core.errors import NotAllowed
 from davepi_agent.core.events import Event
 
 from .dispatcher import Dispatcher
-from .incoming import Incoming
+from .errors import Refused
+from .incoming import Attachment, Earlier, Incoming
 from .reply import Limits, Reply
 
 
@@ -52,6 +53,17 @@ class ChatChannel(Channel):
         Runs after the acknowledgement, and is retried as a `Reply` is. If it fails, the message is not answered.
         """
         return message
+
+    async def earlier(self, message: Incoming) -> Sequence[Earlier]:
+        """The messages that this one follows, oldest first, where it takes a call to get them, as for a thread.
+
+        Those that the model has read are dropped. After a `PlatformError` the message is answered without any.
+        """
+        return ()
+
+    async def download(self, file: Attachment) -> bytes:
+        """Fetch one of a message's `files`. Raises a `PlatformError` whose text can be shown to the sender."""
+        raise Refused("this chat passes on no files")
 
     async def receive(self, message: Incoming) -> None:
         """Store a message to be answered, unless it is a copy of an earlier one. Acknowledge it only afterwards.

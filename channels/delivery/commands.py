@@ -6,7 +6,15 @@ from dataclasses import dataclass
 from davepi_agent.core.channel import Host
 
 # Slack keeps messages that start with a slash for itself, so the slash is optional.
-_COMMAND = re.compile(r"/?(new|stop|help|unlink)[.!]?|/(start)|\"?(approve|reject) +([0-9a-f]{8})\"?\.?", re.IGNORECASE)
+_COMMAND = re.compile(
+    r"/?(new(?: chat| conversation)?|stop|help|unlink)[.!]?|/(start)|\"?(approve|reject) +([0-9a-f]{8})\"?\.?",
+    re.IGNORECASE,
+)
+
+# The agent itself takes these, when they are a whole message.
+_DECISION = re.compile(r"\W*(approve|reject|undo) +\w+\W*", re.IGNORECASE)
+_QUESTION = re.compile(r"[?？؟](?![\w=&])|？")
+STARTED_ANEW = "Started a new conversation."
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +32,21 @@ def command_in(text: str) -> Command | None:
     found = _COMMAND.fullmatch(text.strip())
     if found is None:
         return None
-    return Command((found[1] or found[3] or "help").lower(), (found[4] or "").lower())
+    return Command((found[1] or found[3] or "help").lower().split()[0], (found[4] or "").lower())
+
+
+def stands_alone(text: str) -> bool:
+    """Such a message is never joined to another."""
+    return bool(command_in(text) or _DECISION.fullmatch(text))
+
+
+def is_bare_new(text: str) -> bool:
+    return text.strip().rstrip(".!").lower() == "new"
+
+
+def asks(answer: str) -> bool:
+    """After a question such as "New or existing customer?", the bare word is the reply to it."""
+    return _QUESTION.search(answer) is not None
 
 
 def help_text(host: Host) -> str:
@@ -32,7 +54,7 @@ def help_text(host: Host) -> str:
         f"I'm {host.branding.name}. Ask me about your data in plain words.",
         *(f"• {suggestion}" for suggestion in host.branding.suggestions),
         "",
-        "new – start a fresh conversation",
+        "new chat – start a fresh conversation",
         "stop – stop the answer in progress",
         "help – show this",
     ]

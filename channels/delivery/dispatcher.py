@@ -1,5 +1,6 @@
 """What becomes of each message: a refusal, a link, a command or a turn."""
 
+import contextlib
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,14 +12,15 @@ from aiolimiter import AsyncLimiter
 from davepi_agent.core.callers import Caller, Sender
 from davepi_agent.core.channel import Destination
 from davepi_agent.core.concurrency.tasks import Tasks
-from davepi_agent.core.errors import AgentError, LeaseLost, NotAllowed, Overloaded, RateLimited, Unlinked
+from davepi_agent.core.errors import AgentError, LeaseLost, NotAllowed, Overloaded, RateLimited, Unavailable, Unlinked
 from davepi_agent.core.events import Done, Event, Failed, Token
 from davepi_agent.core.parts import text_of
 from davepi_agent.core.requests import ConversationRef, TurnRequest
 from davepi_agent.core.settings import EnvSettings, Lowercase
+from davepi_agent.core.store import key
 from davepi_agent.render.tables import clip
 
-from .commands import Command, command_in, help_text
+from .commands import STARTED_ANEW, Command, asks, command_in, help_text, is_bare_new, stands_alone
 from .errors import PlatformError, Refused
 from .inbox import MAX_WAITING, Begin, Inbox, InboxEntry
 from .incoming import Incoming
@@ -27,14 +29,17 @@ from .outbox import SENT_PRIVATELY, Outbox
 from .platform import Platform
 from .presenter import Presenter
 from .questions import Questions
+from .reply import Limits
 from .sender import persist
+from .surroundings import Surroundings
 
 log = logging.getLogger(__name__)
 
 URGENT = "urgent "
 PREVIEW_BURST = 8
 CLOSE_SECONDS = 5
-NO_ATTACHMENTS = "I can only read text, so I can't open photos, voice notes or files."
+MOVED_SECONDS = 86_400
+NO_ATTACHMENTS = "I can't open what you attached, so I can only read text that comes with it."
 NO_ANSWER = "I have no answer to that. Try asking in another way."
 TOO_MANY = "Too many messages are waiting, so I skipped that one. Send it again once I have caught up."
 HELD_UP = 'I\'ll answer that once the request above is approved or rejected. Whoever asked can also send "stop".'
@@ -55,6 +60,7 @@ class Dispatcher:
         self._inbox = Inbox(platform.host.store, platform.name, self._handle)
         self._outbox = Outbox(platform)
         self._invitations = Invitations(platform, self._outbox, self.receive)
+        self._surroundings = Surroundings(platform)
         self._notices = Tasks()
 
     def open(self, tasks: Tasks) -> None:
@@ -72,13 +78,14 @@ class Dispatcher:
         await self._notices.close(1)
 
     async def receive(self, message: Incoming) -> None:
+        if message.edited and await self._took_edit(message):
+            return
         command, lane = command_in(message.text), self._lane(message)
         lane = URGENT + lane if command and command.urgent else lane
         ahead = await self._inbox.add(lane, message)
         if ahead == MAX_WAITING:
             self._notices.spawn(self._outbox.tell_sparingly(message, TOO_MANY))
-        # An answer moved here from a room holds up a lane in which nothing is ahead.
-        elif (ahead or (ahead == 0 and self._host.linking)) and await self.questions.holding_up(lane):
+        elif ahead and await self.questions.holding_up(lane):
             self._notices.spawn(self._outbox.tell_sparingly(message, HELD_UP))
 
     async def post(self, destination: Destination, caller: Caller, events: Sequence[Event]) -> None:
@@ -93,6 +100,8 @@ class Dispatcher:
         except PlatformError as error:
             self._outbox.lost(error)
             raise AgentError(f"The post to {self._platform.name} chat {destination.chat} failed: {error}") from None
+        with contextlib.suppress(Unavailable):
+            await self._surroundings.posted(destination.chat, destination.thread, events)
 
     @cached_property
     def _budget(self) -> AsyncLimiter:
@@ -104,15 +113,30 @@ class Dispatcher:
         # People with rights of their own have conversations of their own, in a room too.
         return f"{message.conversation} {message.user_id}" if self._host.linking else message.conversation
 
+    async def _took_edit(self, message: Incoming) -> bool:
+        """False if the edit is the first that we see of the message, as when it adds the mention."""
+        if stands_alone(message.text):
+            return True
+        amended = await self._inbox.amend(message)
+        if amended is False:
+            await self._surroundings.edited(message)
+        return amended is not None
+
+    async def _completed(self, message: Incoming) -> Incoming:
+        return await persist(self._platform.limits, partial(self._platform.complete, message))
+
     async def _handle(self, entry: InboxEntry, begin: Begin) -> None:
+        async def gathered(limits: Limits) -> Incoming:
+            joined = await begin(limits)
+            return completed if joined == message else await self._completed(joined)
+
         message = entry.message
         try:
             if entry.begun:
-                await self._outbox.tell(message, INTERRUPTED.format(clip(message.text or text_of(message.quotes), 60)))
+                about = message.text or text_of(message.quotes) or ", ".join(file.name for file in message.files)
+                await self._outbox.tell(message, INTERRUPTED.format(clip(about, 60)))
             else:
-                await self._serve(
-                    await persist(self._platform.limits, partial(self._platform.complete, message)), begin
-                )
+                await self._serve(completed := await self._completed(message), gathered)
         except LeaseLost:
             raise
         except (NotAllowed, RateLimited) as error:
@@ -140,15 +164,13 @@ class Dispatcher:
             caller = await self._host.access.admit(sender)
         except Unlinked:
             return await self._invitations.invite(sender, message.without_words() if command else message)
-        if message.attachment:
-            await self._outbox.tell(message, NO_ATTACHMENTS)
+        if is_bare_new(message.text) and await self._was_asked(message, caller):
+            command = None
         if command or not (message.has_words or message.attachment):
             return await self._outbox.tell(message, await self._obey(command or Command("help"), message, caller))
-        ending = await self._answer(message, caller, begin) if message.has_words else None
-        if isinstance(ending, Failed) and ending.code == Unlinked.code:
-            # A question that has already written something is not asked again for them.
-            await self._invitations.invite(sender, message.without_words() if ending.writes else message)
-        return None
+        if not message.has_words:
+            return await self._outbox.tell(message, NO_ATTACHMENTS)
+        return await self._answer(message, sender, caller, begin)
 
     def _sender(self, message: Incoming) -> Sender:
         allowed, name = self._platform.allowed_users, self._platform.name
@@ -168,46 +190,65 @@ class Dispatcher:
             return await self.questions.decide(caller.user_id, command.question_id, command.name == "approve") or ""
         if command.name not in ("new", "stop"):
             return help_text(self._host)
-        if (moved := await self._where_answered(message, caller)) is None:
-            return ""
-        ref = ConversationRef(caller, moved.conversation, moved.room)
-        if command.name == "stop":
-            return "" if await self._host.agent.stop(ref) else "Nothing of yours is running here."
-        await self._host.agent.conversations.reset(ref)
-        return "Started a new conversation."
+        agent, ref = self._host.agent, self._conversation(message, caller)
+        if command.name == "new":
+            await agent.conversations.reset(ref)
+            return STARTED_ANEW
+        # An answer to a question from a room may be appearing in this private chat.
+        moved = None if message.room else await self._host.store.get(self._moved_key(message))
+        stopped = await agent.stop(ref) or (moved and await agent.stop(ConversationRef(caller, moved.decode())))
+        return "" if stopped else "Nothing of yours is running here."
 
-    async def _answer(self, message: Incoming, caller: Caller, begin: Begin) -> Event | None:
-        """Run the turn and deliver it. Returns its last event."""
-        if (moved := await self._where_answered(message, caller)) is None:
-            return None
-        limits, aside = self._platform.limits, moved is not message
-        ref = ConversationRef(caller, moved.conversation, moved.room)
-        request = TurnRequest(
-            caller,
-            message.text,
-            ref,
-            approvals="live" if limits.question else "code",
-            queue=True,
-            attached=message.quotes,
-        )
-        pace = limits.room_preview_seconds if moved.room else limits.preview_seconds
-        await begin()
-        async with (
-            self._outbox.open(moved.origin, None if aside else message) as out,
-            self._host.agent.turn(request) as feed,
-        ):
+    async def _was_asked(self, message: Incoming, caller: Caller) -> bool:
+        said = await self._surroundings.dialogue(self._conversation(message, caller))
+        return any(line.role == "assistant" and asks(line.content) for line in said[-1:])
+
+    async def _answer(self, message: Incoming, sender: Sender, caller: Caller, begin: Begin) -> None:
+        """Run the turn and deliver it."""
+        aside = self._answered_aside(message, caller)
+        if (to := await self._outbox.private_chat(message) if aside else message.origin) is None:
+            return
+        limits, ref = self._platform.limits, self._conversation(message, caller)
+        pace = limits.room_preview_seconds if message.room and not aside else limits.preview_seconds
+        async with self._outbox.open(to, None if aside else message) as out:
+            presenter = Presenter(out, self.questions, caller, {self._lane(message)}, pace)
+            await presenter.react()
+            message = await begin(limits)
+            around = await self._surroundings.of(message, ref)
+            await out.text("\n".join(filter(None, (NO_ATTACHMENTS * message.attachment, around.notice))))
+            request = TurnRequest(
+                caller,
+                message.text,
+                ref,
+                approvals="live" if limits.question else "code",
+                queue=True,
+                attached=around.quotes,
+                files=around.files,
+            )
             if aside:
+                await self._host.store.put(self._moved_key(message), ref.id.encode(), MOVED_SECONDS)
                 self._notices.spawn(self._outbox.tell(message, SENT_PRIVATELY))
-            presenter = Presenter(out, self.questions, caller, {self._lane(message), self._lane(moved)}, pace)
-            await presenter.follow(feed, self._budget)
+            async with self._host.agent.turn(request) as feed:
+                await presenter.follow(feed, self._budget)
             if not presenter.answered:
                 await out.text(NO_ANSWER)
-        return feed.events[-1]
+        ending = feed.events[-1]
+        if aside and isinstance(ending, Done):
+            # People follow an answer up where they read it.
+            exchange = [line for line in (await self._surroundings.dialogue(ref))[-2:] if line.parts]
+            await self._host.agent.conversations.add(ConversationRef(caller, to.chat), exchange)
+        if isinstance(ending, Failed) and ending.code == Unlinked.code:
+            # A question that has already written something is not asked again for them.
+            await self._invitations.invite(sender, message.without_words() if ending.writes else message)
 
-    async def _where_answered(self, message: Incoming, caller: Caller) -> Incoming | None:
-        """A message that is answered privately counts as said there, where people will follow it up or stop it."""
+    def _answered_aside(self, message: Incoming, caller: Caller) -> bool:
+        """Whether a message in a room is answered in its sender's private chat."""
         personal = caller.kind == "linked" and self._settings.agent_group_replies == "private"
-        if not (message.room and (message.outsiders or personal)):
-            return message
-        to = await self._outbox.private_chat(message)
-        return replace(message, chat=to.chat, thread=to.thread, room=False) if to else None
+        return message.room and (message.outsiders or personal)
+
+    def _conversation(self, message: Incoming, caller: Caller) -> ConversationRef:
+        """What is answered privately is not shared with the rest of the room."""
+        return ConversationRef(caller, message.conversation, message.room and not self._answered_aside(message, caller))
+
+    def _moved_key(self, message: Incoming) -> str:
+        return key("moved", self._platform.name, message.user_id)

@@ -9,6 +9,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.concurrency.leases import holding, through_outage
@@ -16,13 +17,17 @@ from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.errors import LeaseLost, Unavailable
 from davepi_agent.core.store import Store, key
 
+from .commands import stands_alone
 from .incoming import Incoming
+from .reply import Limits
 
 log = logging.getLogger(__name__)
 
 # WhatsApp repeats an event for up to 7 days.
 REMEMBER_SECONDS = 8 * 86_400
 MAX_WAITING = 20
+# Someone who never pauses is answered all the same.
+LONGEST_GATHER_SECONDS = 5
 # All that is kept of a message once it is dealt with.
 DONE = b"done"
 
@@ -35,7 +40,8 @@ class InboxEntry:
     begun: bool = False
 
 
-Begin = Callable[[], Awaitable[None]]
+# Marks a message as begun, and returns it joined with those that its sender has added since.
+Begin = Callable[[Limits], Awaitable[Incoming]]
 
 
 class Inbox:
@@ -63,6 +69,15 @@ class Inbox:
         if not full:
             await self._queue(lane, message.id, received)
         return ahead
+
+    async def amend(self, message: Incoming) -> bool | None:
+        """Put an edit in the place of a message that still waits. False if it is too late, None if there is none."""
+        name = self._entry_key(message.id)
+        if (stored := await self._store.get(name)) is None:
+            return None
+        if (entry := _entry(stored)) is None or entry.begun or stands_alone(entry.message.text):
+            return False
+        return await self._store.swap(name, stored, encode(replace(entry, message=message)), REMEMBER_SECONDS)
 
     async def sweep(self, every: float) -> None:
         """Take up, for ever, what a stopped or dead daemon left."""
@@ -110,16 +125,51 @@ class Inbox:
 
     async def _deal_with(self, lane: str, message_id: str) -> None:
         name = self._entry_key(message_id)
-        stored = await self._store.get(name)
-        if entry := _entry(stored):
-
-            async def begin() -> None:
-                if not await self._store.swap(name, stored, encode(replace(entry, begun=True)), REMEMBER_SECONDS):
-                    raise LeaseLost("Another instance of the agent took over this message.")
-
-            await self._handle(entry, begin)
+        if entry := _entry(await self._store.get(name)):
+            await self._handle(entry, partial(self._begin, lane, message_id))
             # Left as begun, a message that has been answered would be reported as interrupted.
             await through_outage(lambda: self._store.put(name, DONE, REMEMBER_SECONDS))
+        await self._unqueue(lane, message_id)
+
+    async def _begin(self, lane: str, message_id: str, limits: Limits) -> Incoming:
+        name, give_up = self._entry_key(message_id), time.time() + LONGEST_GATHER_SECONDS
+        while True:
+            stored = await self._store.get(name)
+            if (first := _entry(stored)) is None or first.begun:
+                raise LeaseLost("Another instance of the agent took over this message.")
+            message, later, closed = await self._gather(lane, first.message)
+            pause = limits.unfinished_seconds if message.unfinished else limits.gather_seconds
+            quiet_at = min((later[-1] if later else first).received + pause, give_up)
+            if not closed and (wait := quiet_at - time.time()) > 0:
+                await asyncio.sleep(min(wait, limits.gather_seconds))
+            # This fails after an edit too, which the next round then reads.
+            elif await self._store.swap(
+                name, stored, encode(InboxEntry(message, first.received, True)), REMEMBER_SECONDS
+            ):
+                break
+        for entry in later:
+            await through_outage(partial(self._store.put, self._entry_key(entry.message.id), DONE, REMEMBER_SECONDS))
+            await through_outage(partial(self._unqueue, lane, entry.message.id))
+        return message
+
+    async def _gather(self, lane: str, message: Incoming) -> tuple[Incoming, list[InboxEntry], bool]:
+        """The message with those that can join it, their entries, and whether no more can."""
+        later: list[InboxEntry] = []
+        if stands_alone(message.text):
+            return message, later, True
+        for message_id, _ in reversed(await self._store.ranked(self._lane_key(lane))):
+            if message_id == message.id or not (entry := _entry(await self._store.get(self._entry_key(message_id)))):
+                continue
+            if stands_alone(entry.message.text):
+                return message, later, True
+            if entry.message.user_id == message.user_id:
+                if entry.message.origin != message.origin or not (joined := message.joined(entry.message)):
+                    return message, later, True
+                message = joined
+                later.append(entry)
+        return message, later, False
+
+    async def _unqueue(self, lane: str, message_id: str) -> None:
         await self._store.unindex(self._lane_key(lane), message_id)
         await self._store.unindex(self._pending, _member(lane, message_id))
 

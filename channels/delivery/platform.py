@@ -5,7 +5,7 @@ from typing import Protocol
 
 from davepi_agent.core.channel import Destination, Host
 
-from .incoming import Incoming
+from .incoming import Attachment, Earlier, Incoming
 from .reply import Limits, Reply
 
 
@@ -20,3 +20,7 @@ class Platform(Protocol):
     async def private_chat(self, message: Incoming) -> Destination: ...
 
     async def complete(self, message: Incoming) -> Incoming: ...
+
+    async def earlier(self, message: Incoming) -> Sequence[Earlier]: ...
+
+    async def download(self, file: Attachment) -> bytes: ...

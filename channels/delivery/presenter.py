@@ -63,10 +63,13 @@ class Presenter:
     _open: dict[str, Question | None] = field(default_factory=dict)
     _asking: contextlib.AsyncExitStack = field(default_factory=contextlib.AsyncExitStack)
 
-    async def follow(self, feed: Feed, budget: AsyncLimiter) -> None:
-        """Show a running turn. Previews and changes of status draw on `budget`, which all turns share."""
+    async def react(self) -> None:
+        """The first sign that the message has arrived."""
         self._status_at = time.monotonic() + self.out.limits.status_seconds
         await self._attempt(partial(self.out.reply.working, THINKING))
+
+    async def follow(self, feed: Feed, budget: AsyncLimiter) -> None:
+        """Show a running turn. Previews and changes of status draw on `budget`, which all turns share."""
         count = 0
         async with self._asking:
             while not feed.finished or count < len(feed.events):

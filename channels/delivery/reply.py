@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+from davepi_agent.core.requests import MAX_FILE_BYTES
 from davepi_agent.core.visuals import Chart, Table
 from davepi_agent.render.markdown import plain
 
@@ -32,6 +33,11 @@ class Limits:
     # The first pause after `Unreachable`, and how long one message is tried in all.
     retry_seconds: float = 0.5
     patience_seconds: float = 1800
+    # How long a message waits for the sender's next, to be answered with it; and how long an `unfinished` one does.
+    gather_seconds: float = 0.4
+    unfinished_seconds: float = 1.5
+    # The largest file that the platform lets a bot download.
+    file_bytes: int = MAX_FILE_BYTES
     # How often the store is searched for messages that a stopped or dead daemon left.
     sweep_seconds: float = 2
 

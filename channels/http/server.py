@@ -12,6 +12,7 @@ from davepi_agent.core.errors import ConfigError, Unavailable
 
 from ..listening import close_port, listen, local_url
 from .api.chat import ChatRoutes
+from .api.files import FileRoutes
 from .api.history import HistoryRoutes
 from .api.profile import ProfileRoutes
 from .api.sessions import SessionRoutes
@@ -39,6 +40,7 @@ class HttpChannel(Channel):
         self.application.add_routes(
             [
                 *ChatRoutes(host.agent, self._auth).routes(),
+                *FileRoutes(host.agent.uploads, self._auth).routes(),
                 *HistoryRoutes(host, self._auth).routes(),
                 *ProfileRoutes(host, self._auth).routes(),
                 *SessionRoutes(host, self._auth).routes(),

@@ -12,12 +12,14 @@ from davepi_agent.core.concurrency.tasks import import_late
 from davepi_agent.core.network import proxy_for, why_unreachable
 
 from ..delivery import PlatformError, Refused, Throttled, TooLong, Undeliverable, Unreachable
+from ..delivery.downloads import fetch_file
 
 if TYPE_CHECKING:
     from slack_sdk.web.async_client import AsyncWebClient
     from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
 TIMEOUT_SECONDS = 30
+FILE_DOMAINS = ("slack.com", "slack-gov.com")
 BAD_TOKEN = frozenset({"invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive"})
 CLOSED = BAD_TOKEN | {
     "cannot_dm_bot",
@@ -69,6 +71,10 @@ class SlackApi:
         if with_bot_token:
             self.token_fault = ""
         return response
+
+    async def download(self, url: str) -> bytes:
+        bearer = {"Authorization": f"Bearer {self._token.get_secret_value()}"}
+        return await fetch_file(url, bearer, self._base_url, FILE_DOMAINS)
 
     async def close(self) -> None:
         if self._client and self._client.session:

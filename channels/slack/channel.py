@@ -13,9 +13,20 @@ from davepi_agent.core.channel import Check, Destination, Health, Host
 from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.concurrency.tasks import import_late
 
-from ..delivery import ChatChannel, Incoming, Limits, PlatformError, Refused, Reply, Throttled, Undeliverable
+from ..delivery import (
+    Attachment,
+    ChatChannel,
+    Earlier,
+    Incoming,
+    Limits,
+    PlatformError,
+    Refused,
+    Reply,
+    Throttled,
+    Undeliverable,
+)
 from ..webhook import Webhook
-from . import doctor, events, markup
+from . import doctor, events, history, markup
 from .api import SlackApi
 from .draft import Budget, Draft
 from .people import People, Person
@@ -112,6 +123,12 @@ class SlackChannel(ChatChannel):
         return dataclasses.replace(
             message, text=text, quotes=quotes, name=sender.name, member=sender.member, team=sender.team or message.team
         )
+
+    async def earlier(self, message: Incoming) -> list[Earlier]:
+        return await history.thread_above(self._api, self._people, message)
+
+    async def download(self, file: Attachment) -> bytes:
+        return await history.download(self._api, file)
 
     async def _on_event(self, body: JsonObject) -> None:
         if message := events.message_in(body):

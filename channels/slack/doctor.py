@@ -10,6 +10,13 @@ from .settings import SlackSettings
 
 POSTING_SCOPES = ("chat:write",)
 LISTENING_SCOPES = ("app_mentions:read", "chat:write", "im:history", "im:write", "users:read")
+OPTIONAL_SCOPES = {
+    "files:write": "for CSV files and chart images",
+    "files:read": "to read files and voice clips",
+    "channels:history": "to read threads in public channels",
+    "groups:history": "to read threads in private channels",
+    "mpim:history": "to read threads in group messages",
+}
 
 
 async def check(api: SlackApi, settings: SlackSettings) -> list[Check]:
@@ -28,7 +35,8 @@ async def check(api: SlackApi, settings: SlackSettings) -> list[Check]:
 def _scopes(granted: set[str], needed: tuple[str, ...]) -> Check:
     if missing := ", ".join(scope for scope in needed if scope not in granted):
         return Check("Slack scopes", False, f"Add {missing} under OAuth & Permissions, then reinstall the app.")
-    optional = "" if "files:write" in granted else " Add files:write for CSV files and chart images."
+    wanted = OPTIONAL_SCOPES if needed == LISTENING_SCOPES else ("files:write",)
+    optional = "".join(f" Add {scope} {OPTIONAL_SCOPES[scope]}." for scope in wanted if scope not in granted)
     return Check("Slack scopes", True, f"All that are needed are granted.{optional}")
 
 

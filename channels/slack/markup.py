@@ -48,4 +48,8 @@ def read(text: str, bot_user: str) -> str:
         # Slack makes links of what looks like one, and keeps what was typed as the label.
         return label if label and target.endswith(label) else f"{label} ({target})" if label else target
 
-    return _ENTITY.sub(lambda entity: html.unescape(entity[0]), _INBOUND_TOKEN.sub(spell, text)).strip()
+    return unescape(_INBOUND_TOKEN.sub(spell, text)).strip()
+
+
+def unescape(text: str) -> str:
+    return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)

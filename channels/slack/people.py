@@ -27,6 +27,7 @@ class Workspace:
     team: str
     # Set when the workspace is one of several in an organisation.
     enterprise: str | None
+    bot_user: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,9 +65,12 @@ class People:
         names = {user: (await self.by_id.get(user)).name for user in users}
         return markup.USER_MENTION.sub(lambda mention: f"@{names.get(mention[1]) or mention[1]}", text)
 
+    async def name_of(self, user_id: str) -> str:
+        return user_id and ((await self.by_id.get(user_id)).name or user_id)
+
     async def _workspace(self, _: str) -> Workspace:
         bot = await self._api.call("auth_test")
-        return Workspace(bot["team_id"], bot.get("enterprise_id"))
+        return Workspace(bot["team_id"], bot.get("enterprise_id"), bot["user_id"])
 
     async def _person(self, user_id: str) -> Person:
         home = await self.home.get()

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
+from urllib.parse import quote
 
 import aiohttp
 from aiolimiter import AsyncLimiter
@@ -17,9 +18,11 @@ from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.network import proxy_for, why_unreachable
 
 from ..delivery import Refused, Throttled, TooLong, Undeliverable, Unreachable
+from ..delivery.downloads import fetch_file
 
 TIMEOUT_SECONDS = 30
 CONNECT_SECONDS = 10
+UPDATES = ["message", "edited_message", "callback_query", "stopped_message_generation"]
 
 
 class Transport(BaseRequest):
@@ -68,19 +71,27 @@ class Api:
     def __init__(self, origin: str, token: str) -> None:
         # Its debug lines hold the token and every message.
         logging.getLogger("telegram").setLevel(logging.WARNING)
-        warnings.filterwarnings("ignore", "Please use 'Bot.getUpdates'")
+        warnings.filterwarnings("ignore", "Please use 'Bot.(getUpdates|getFile)'")
         warnings.filterwarnings("ignore", ".*`retry_after`", PTBDeprecationWarning)
         self._transport = Transport(token, proxy_for(origin))
+        self._origin, self._token = origin, token
         self.bot = Bot(token, f"{origin}/bot", request=self._transport, get_updates_request=self._transport)
         # Never more than Telegram's 30 messages in any second.
         self.pace = AsyncLimiter(4, 4 / 25)
 
     async def updates(self, offset: int | None, hold: int) -> list[JsonObject]:
         """Unparsed, because `Bot.get_updates` fails a whole batch, for ever, over one update that it cannot read."""
-        wanted = {"offset": offset, "timeout": hold, "allowed_updates": ["message", "callback_query"]}
+        wanted = {"offset": offset, "timeout": hold, "allowed_updates": UPDATES}
         with translated():
             updates: list[JsonObject] = await self.bot.do_api_request("getUpdates", wanted, read_timeout=hold + 5)
         return updates
+
+    async def download(self, file_id: str) -> bytes:
+        """Not the SDK's download, which has no limit on size, and reads the local disk if the path exists there."""
+        with translated():
+            file = await self.bot.do_api_request("getFile", {"file_id": file_id})
+        path = quote(file.get("file_path", ""))
+        return await fetch_file(f"{self._origin}/file/bot{self._token}/{path}", {}, self._origin)
 
     async def close(self) -> None:
         await self._transport.shutdown()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from davepi_agent.core.channel import Check, Destination, Health, Host
 from davepi_agent.core.concurrency.tasks import import_late
 
-from ..delivery import ChatChannel, Incoming, Limits, Reply
+from ..delivery import Attachment, ChatChannel, Incoming, Limits, Reply
 from .settings import TelegramSettings
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ class TelegramChannel(ChatChannel):
         previews_per_minute=600,
         status_seconds=4.5,
         text_table_width=42,
+        file_bytes=20 * 2**20,
     )
 
     def __init__(self, host: Host, settings: TelegramSettings, token: str) -> None:
@@ -51,6 +52,9 @@ class TelegramChannel(ChatChannel):
         # A bot may not write first. This fails if they never opened a chat with it, before any work is done.
         await (await self.reply(to := Destination(message.user_id), None)).working("")
         return to
+
+    async def download(self, file: Attachment) -> bytes:
+        return await (await self._loaded()).download(file.handle)
 
     async def check(self) -> list[Check]:
         api = await self._loaded()

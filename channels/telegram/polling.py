@@ -6,7 +6,7 @@ import logging
 import time
 from collections import defaultdict
 
-from telegram import CallbackQuery, Update, User
+from telegram import CallbackQuery, User
 
 from davepi_agent.core.channel import Health
 from davepi_agent.core.codec import JsonObject
@@ -14,9 +14,10 @@ from davepi_agent.core.concurrency.leases import holding, is_held
 from davepi_agent.core.concurrency.tasks import together
 from davepi_agent.core.errors import AgentError
 
-from ..delivery import ChatChannel, PlatformError, Throttled
+from ..delivery import ChatChannel, Incoming, PlatformError, Throttled
 from .api import Api, translated
-from .parsing import incoming
+from .doctor import privacy_advice
+from .parsing import Parser
 from .settings import TelegramSettings
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,7 @@ class Poller:
     def __init__(self, channel: ChatChannel, api: Api, settings: TelegramSettings) -> None:
         self.health = Health("starting")
         self._channel, self._api, self._settings = channel, api, settings
+        self._warned = False
 
     async def run(self) -> None:
         while True:
@@ -54,32 +56,32 @@ class Poller:
         updates = await self._api.updates(None, 0)
         self.health = Health("up", f"polling as @{bot.username}")
         log.info("Telegram is up: %s", self.health.detail)
+        if not (bot.can_read_all_group_messages or bot.can_join_groups is False or self._warned):
+            self._warned = True
+            log.warning("Telegram's privacy mode withholds @mentions from the bot: %s", privacy_advice(bot))
+        parser = Parser(bot)
         while True:
-            await self._take(updates, bot)
+            await self._take(updates, parser)
             # The offset is the acknowledgement. It is not kept, since ids start anew after a quiet week.
             offset, began = updates[-1]["update_id"] + 1 if updates else None, time.monotonic()
             if not (updates := await self._api.updates(offset, self._settings.telegram_poll_timeout)):
                 await asyncio.sleep(began + SHORTEST_POLL_SECONDS - time.monotonic())
 
-    async def _take(self, updates: list[JsonObject], bot: User) -> None:
-        chats: dict[int, list[Update]] = defaultdict(list)
-        for raw in updates:
-            try:
-                update = Update.de_json(raw, self._api.bot)
-            except Exception as error:
-                log.error("Skipped a Telegram update that the SDK cannot read: %s", type(error).__name__)
-                continue
-            chats[update.effective_chat.id if update.effective_chat else 0].append(update)
-            # The SDK is slow enough for a full batch to hold up everything else.
-            await asyncio.sleep(0)
-        await together(self._take_in_order(chat, bot) for chat in chats.values())
-
-    async def _take_in_order(self, updates: list[Update], bot: User) -> None:
+    async def _take(self, updates: list[JsonObject], parser: Parser) -> None:
+        chats: dict[str, list[Incoming]] = defaultdict(list)
         for update in updates:
-            if update.callback_query:
-                self._channel.tasks.spawn(self._pressed(update.callback_query))
-            elif update.message and (message := incoming(update.message, bot)):
-                await self._channel.receive(message)
+            try:
+                if press := update.get("callback_query"):
+                    self._channel.tasks.spawn(self._pressed(CallbackQuery.de_json(press, self._api.bot)))
+                elif message := parser.incoming(update):
+                    chats[message.chat].append(message)
+            except Exception as error:
+                log.error("Skipped a Telegram update that cannot be read: %s", type(error).__name__)
+        await together(self._take_in_order(chat) for chat in chats.values())
+
+    async def _take_in_order(self, messages: list[Incoming]) -> None:
+        for message in messages:
+            await self._channel.receive(message)
 
     async def _pressed(self, query: CallbackQuery) -> None:
         answer, _, question_id = (query.data or "").partition(":")

@@ -18,6 +18,8 @@ from .formatting import with_entities
 
 NO_LINK_PREVIEW = LinkPreviewOptions(is_disabled=True)
 GENERAL_TOPIC = "1"
+# On Android a draft blocks the message box, so /stop cannot be typed.
+STOP_BUTTON = {"can_stop": True}
 
 
 class TelegramReply(Reply):
@@ -107,7 +109,7 @@ class TelegramReply(Reply):
         text, entities = with_entities(content)
         async with self._sending():
             await self._bot.send_message_draft(
-                int(self._chat), self._draft_id, text, self._thread, entities=entities or None
+                int(self._chat), self._draft_id, text, self._thread, entities=entities or None, api_kwargs=STOP_BUTTON
             )
 
     async def _photo(self, photo: str | bytes, title: str) -> None:

@@ -5,7 +5,9 @@ import contextlib
 import signal
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from prompt_toolkit import PromptSession
 
@@ -14,20 +16,25 @@ from davepi_agent.core.channel import Channel, Health, Host
 from davepi_agent.core.codec import JsonObject, compact
 from davepi_agent.core.errors import AgentError, NotFound, Unlinked
 from davepi_agent.core.events import ApprovalRequested, Done, Event, Failed, Rendered, ToolCalled
-from davepi_agent.core.requests import ConversationRef, TurnRequest
+from davepi_agent.core.requests import ConversationRef, TurnRequest, Upload
 from davepi_agent.render.payloads import payload
 
 from .screen import Screen
 
 SENDER = Sender("terminal", "local", standing="operator")
 SESSION_SECONDS = 24 * 3600
-HELP = "Ask a question. `new` starts afresh, Ctrl-C stops an answer, and `exit` or Ctrl-D leaves."
+HELP = (
+    "Ask a question. `/attach PATH` adds a file to the next one, `new` starts afresh, Ctrl-C stops an answer, "
+    "and `exit` or Ctrl-D leaves."
+)
 ANSWERED, FAILED, AWAITING_APPROVAL = 0, 1, 3
 
 
 class Terminal(Channel):
     def __init__(self, host: Host) -> None:
         self._host, self._screen = host, Screen()
+        # They go with the next question.
+        self._attached: list[Path] = []
 
     async def start(self) -> None:
         """It runs only through `converse`."""
@@ -38,7 +45,8 @@ class Terminal(Channel):
     def health(self) -> Health:
         return Health("up")
 
-    async def converse(self, question: str | None, as_json: bool) -> int:
+    async def converse(self, question: str | None, as_json: bool, files: Sequence[Path] = ()) -> int:
+        self._attached = list(files)
         if question is None:
             await self._repl()
             return ANSWERED
@@ -69,8 +77,16 @@ class Terminal(Channel):
                     self._screen.note("New conversation.")
                 case "help":
                     self._screen.note(HELP)
+                case _ if line.lower().startswith("/attach "):
+                    self._attach(line.partition(" ")[2].strip())
                 case _ if line:
                     await self._ask(line, conversation, shown=True)
+
+    def _attach(self, typed: str) -> None:
+        # A terminal quotes or escapes the path of a file that is dropped on it.
+        path = Path(typed.strip("'\"").replace("\\ ", " ")).expanduser()
+        self._attached += [path] * path.is_file()
+        self._screen.note(f"{path.name} goes with your next message." if path.is_file() else f"No file {path}.")
 
     async def _ask(self, text: str, conversation: str | None, shown: bool) -> list[Event]:
         events: list[Event] = []
@@ -84,6 +100,8 @@ class Terminal(Channel):
             caller = await self._host.access.admit(SENDER)
             ref = ConversationRef(caller, conversation, session_seconds=SESSION_SECONDS) if conversation else None
             request = TurnRequest(caller, text, ref, approvals="live" if shown and sys.stdin.isatty() else "code")
+            paths, self._attached = self._attached, []
+            request = replace(request, files=tuple([await Upload.from_path(path) for path in paths]))
             async with self._host.agent.turn(request) as feed:
                 with self._ctrl_c_stops(caller, feed.turn_id):
                     async for event in feed:

@@ -1,17 +1,21 @@
 """The Cloud API, with its failures sorted by what to do about them."""
 
 import contextlib
+from urllib.parse import quote
 
 import aiohttp
 from pydantic import SecretStr
 
 from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.network import proxy_for, why_unreachable
+from davepi_agent.core.requests import require_size
 
 from ..delivery import PlatformError, Refused, Throttled, Undeliverable, Unreachable
+from ..delivery.downloads import fetch_file
 
 VERSION = "v25.0"
 TIMEOUT_SECONDS = 30
+FILE_DOMAINS = ("fbsbx.com", "fbcdn.net", "facebook.com", "whatsapp.net")
 BAD_TOKEN = 190
 # Meta sends no Retry-After. One recipient takes a message every 6 seconds; the other limits are on throughput.
 WAIT_SECONDS = {131056: 6, 130429: 1, 4: 30, 80007: 30}
@@ -47,8 +51,18 @@ class CloudApi:
         listed = await self._request("GET", "/subscribed_apps", node=account_id)
         return [app.get("whatsapp_business_api_data", {}).get("id") for app in listed.get("data", ())]
 
-    async def send(self, message: JsonObject) -> None:
-        await self._request("POST", "/messages", json={"messaging_product": "whatsapp"} | message)
+    async def send(self, message: JsonObject) -> str:
+        """Returns the id of the message, if it made one."""
+        sent = await self._request("POST", "/messages", json={"messaging_product": "whatsapp"} | message)
+        return "".join(each.get("id", "") for each in sent.get("messages", ()))
+
+    async def download(self, media_id: str) -> bytes:
+        media = await self._request(
+            "GET", "", node=quote(media_id, safe=""), params={"phone_number_id": self.number_id}
+        )
+        require_size(int(media.get("file_size", 0)))
+        bearer = {"Authorization": f"Bearer {self._token.get_secret_value()}"}
+        return await fetch_file(media.get("url", ""), bearer, self._graph, FILE_DOMAINS)
 
     async def upload(self, name: str, content_type: str, data: bytes) -> str:
         form = aiohttp.FormData({"messaging_product": "whatsapp", "type": content_type})

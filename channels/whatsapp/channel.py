@@ -10,13 +10,15 @@ from pydantic import ValidationError
 
 from davepi_agent.core.channel import Check, Destination, Health, Host
 from davepi_agent.core.errors import ConfigError, Unavailable
+from davepi_agent.core.parts import Quote, text_of
 from davepi_agent.core.store import key
 
-from ..delivery import ChatChannel, Incoming, Limits, PlatformError, Reply, Unreachable
+from ..delivery import Attachment, ChatChannel, Earlier, Incoming, Limits, PlatformError, Refused, Reply, Unreachable
 from ..webhook import Webhook, check_port
 from .api import CloudApi, failure
 from .doctor import check_account
 from .events import Notification, Value
+from .history import History, Said
 from .markup import TABLE_WIDTH
 from .reply import APPROVE, WhatsAppReply
 from .settings import WhatsAppSettings
@@ -34,7 +36,7 @@ class WhatsAppChannel(ChatChannel):
 
     def __init__(self, host: Host, settings: WhatsAppSettings, api: CloudApi) -> None:
         super().__init__(host, "whatsapp", settings.whatsapp_allowed_users)
-        self._settings, self._api = settings, api
+        self._settings, self._api, self._history = settings, api, History(host)
         self._webhook = Webhook([web.get(PATH, self._verify), web.post(PATH, self._notified)])
         self._health = Health("starting")
 
@@ -72,7 +74,17 @@ class WhatsAppChannel(ChatChannel):
         await self._api.close()
 
     async def reply(self, to: Destination, asked: Incoming | None) -> Reply:
-        return WhatsAppReply(self._api, to.chat, asked)
+        return WhatsAppReply(self._api, self._history, to.chat, asked)
+
+    async def earlier(self, message: Incoming) -> list[Earlier]:
+        if not message.reply_to:
+            return []
+        if (said := await self._history.find(message.reply_to)) is None:
+            raise Refused("the message that was replied to is no longer stored")
+        return [Earlier(said.quote.label, said.quote.text, said.files, chosen=True)]
+
+    async def download(self, file: Attachment) -> bytes:
+        return await self._api.download(file.handle)
 
     async def _try_number(self) -> None:
         while self._health.state != "up":
@@ -111,8 +123,9 @@ class WhatsAppChannel(ChatChannel):
             sender = message.sender(self.allowed_users)
             if button := message.interactive.button_reply:
                 await self._pressed(message.id, sender, button.id)
-            elif sender:
-                await self.receive(value.incoming(message, sender))
+            elif sender and (incoming := value.incoming(message, sender)):
+                await self._note(incoming)
+                await self.receive(incoming)
         # Meta can accept a message and only later report that it was not delivered.
         for status in value.statuses:
             if status.status == "failed":
@@ -120,6 +133,11 @@ class WhatsAppChannel(ChatChannel):
                 self.host.delivery_failed(self.name)
         for error in value.errors:
             log.error("%s", failure(error))
+
+    async def _note(self, message: Incoming) -> None:
+        if not self.allowed_users or {"*", message.user_id} & set(self.allowed_users):
+            text = f"{message.text}\n{text_of(message.quotes)}".strip() or "(It is the attached file.)"
+            await self._history.note(message.id, Said(Quote(text, "In reply to the speaker's message"), message.files))
 
     async def _pressed(self, message_id: str, sender: str, button_id: str) -> None:
         choice, _, question_id = button_id.partition(":")
@@ -131,4 +149,4 @@ class WhatsAppChannel(ChatChannel):
 
     async def _tell(self, person: str, text: str) -> None:
         with contextlib.suppress(PlatformError):
-            await WhatsAppReply(self._api, person, None).send_text(text)
+            await WhatsAppReply(self._api, self._history, person, None).send_text(text)

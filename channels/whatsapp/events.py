@@ -5,13 +5,13 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from davepi_agent.core.codec import JsonObject
+from davepi_agent.core.codec import JsonObject, compact
 from davepi_agent.core.parts import Quote
 
-from ..delivery import Incoming
+from ..delivery import Attachment, Incoming
 
 # Nobody expects an answer to these.
-SILENT = frozenset({"reaction", "system", "request_welcome", "edit", "revoke"})
+SILENT = frozenset({"reaction", "system", "request_welcome", "revoke"})
 
 
 class TextBody(BaseModel):
@@ -24,31 +24,78 @@ class Button(BaseModel):
 
 class Interactive(BaseModel):
     button_reply: Button | None = None
+    list_reply: JsonObject = {}
 
 
 class Media(BaseModel):
+    id: str = ""
     caption: str = ""
+    filename: str = ""
+    mime_type: str = ""
+    # Recorded in the chat, as opposed to an audio file.
+    voice: bool = False
 
 
-class Context(BaseModel):
+class MessageContext(BaseModel):
+    # Of the message that this one replies to.
+    id: str = ""
+    referred_product: JsonObject = {}
     forwarded: bool = False
     frequently_forwarded: bool = False
 
 
-class Message(BaseModel):
+class MessageContent(BaseModel):
+    type: str = ""
+    text: TextBody = TextBody()
+    interactive: Interactive = Interactive()
+    # A template's quick reply.
+    button: JsonObject = {}
+    image: Media = Media()
+    video: Media = Media()
+    document: Media = Media()
+    audio: Media = Media()
+    location: JsonObject = {}
+    contacts: tuple[JsonObject, ...] = ()
+    order: JsonObject = {}
+    # The advertisement that led to the message.
+    referral: JsonObject = {}
+
+    @property
+    def words(self) -> str:
+        chosen = self.button.get("text") or self.interactive.list_reply.get("title")
+        return self.text.body or self.image.caption or self.video.caption or self.document.caption or chosen or ""
+
+    def shared(self) -> dict[str, object]:
+        advertisement = {
+            part: self.referral[part] for part in ("headline", "body", "source_url") if part in self.referral
+        }
+        return {"location": self.location, "contacts": self.contacts, "order": self.order, "advert": advertisement}
+
+    def files(self, quoted: bool) -> tuple[Attachment, ...]:
+        media = {"photo": self.image, "video": self.video, "file": self.document, "voice": self.audio}
+        return tuple(
+            Attachment(
+                each.id, each.filename or kind + _extension(each), voice=each.voice and not quoted, quoted=quoted
+            )
+            for kind, each in media.items()
+            if each.id
+        )
+
+
+class Edit(BaseModel):
+    original_message_id: str
+    message: MessageContent = MessageContent()
+
+
+class Message(MessageContent):
     id: str
-    type: str
     timestamp: int = 0
     # Absent for someone who shows only a username.
     phone: Annotated[str, Field(alias="from")] = ""
     from_user_id: str = ""
     group_id: str = ""
-    context: Context = Context()
-    text: TextBody = TextBody()
-    interactive: Interactive = Interactive()
-    image: Media = Media()
-    video: Media = Media()
-    document: Media = Media()
+    context: MessageContext = MessageContext()
+    edit: Edit | None = None
 
     def sender(self, listed: Container[str]) -> str:
         """The phone number, which is how operators know people, unless it is hidden or they listed the other id."""
@@ -85,12 +132,19 @@ class Value(BaseModel):
         messages = (message for message in self.messages if message.type not in SILENT and not message.group_id)
         return sorted(messages, key=lambda message: message.timestamp)
 
-    def incoming(self, message: Message, sender: str) -> Incoming:
+    def incoming(self, message: Message, sender: str) -> Incoming | None:
         name = next((c.profile.name for c in self.contacts if sender in (c.wa_id, c.user_id)), "")
-        text = message.text.body or message.image.caption or message.video.caption or message.document.caption
-        quotes: tuple[Quote, ...] = ()
-        if text and (message.context.forwarded or message.context.frequently_forwarded):
-            text, quotes = "", (Quote(text),)
+        if edit := message.edit:
+            words = edit.message.words
+            edited = Incoming(edit.original_message_id, sender, sender, words, name, message_id=message.id, edited=True)
+            return edited if words else None
+        context, text = message.context, message.words
+        forwarded = context.forwarded or context.frequently_forwarded
+        things = message.shared() | {"product": context.referred_product}
+        quotes = [Quote(compact(thing), f"Shared {what}") for what, thing in things.items() if thing]
+        if text and forwarded:
+            text, quotes = "", [Quote(text), *quotes]
+        files = message.files(forwarded)
         return Incoming(
             message.id,
             sender,
@@ -98,8 +152,12 @@ class Value(BaseModel):
             text,
             name,
             message_id=message.id,
-            attachment=message.type != "text",
-            quotes=quotes,
+            attachment=message.type != "text" and not (text or quotes or files),
+            quotes=tuple(quotes),
+            files=files,
+            reply_to="" if context.referred_product else context.id,
+            # Each of several photos or documents is a message of its own.
+            unfinished=bool(files) and message.type != "audio",
         )
 
 
@@ -120,3 +178,8 @@ class Notification(BaseModel):
         for change in (change for entry in self.entry for change in entry.changes if change.field == "messages"):
             if (value := Value.model_validate(change.value)).metadata.phone_number_id == number_id:
                 yield value
+
+
+def _extension(media: Media) -> str:
+    subtype = media.mime_type.partition(";")[0].partition("/")[2]
+    return f".{subtype}" if subtype.isalnum() else ""

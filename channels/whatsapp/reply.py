@@ -1,12 +1,15 @@
 """One answer on WhatsApp, where a message cannot be edited and so is sent only when it is whole."""
 
 from davepi_agent.core.codec import JsonObject
+from davepi_agent.core.parts import Quote
 from davepi_agent.render.splitting import utf16_length
 from davepi_agent.render.tables import clip
 
 from ..delivery import Incoming, Question, Refused, Reply, TooLong
+from ..delivery.incoming import without_link
 from . import markup
 from .api import CloudApi
+from .history import History, Said
 from .settings import as_id
 
 TEXT_LENGTH, BODY_LENGTH, CAPTION_WIDTH = 4096, 1024, 200
@@ -15,8 +18,8 @@ APPROVE, REJECT = "approve", "reject"
 
 
 class WhatsAppReply(Reply):
-    def __init__(self, api: CloudApi, person: str, asked: Incoming | None) -> None:
-        self._api, self._asked = api, asked
+    def __init__(self, api: CloudApi, history: History, person: str, asked: Incoming | None) -> None:
+        self._api, self._history, self._asked = api, history, asked
         person = as_id(person)
         # Without the plus, Meta may put the business's own country code in front.
         self._address = {"to": f"+{person}"} if person.isdigit() else {"recipient": person}
@@ -36,11 +39,15 @@ class WhatsAppReply(Reply):
         if len(png) > IMAGE_BYTES:
             raise Refused("the image is over 5 MB")
         caption = {"caption": markup.literal(clip(title, CAPTION_WIDTH))} if title else {}
-        await self._send("image", {"id": await self._api.upload("chart.png", "image/png", png)} | caption)
+        await self._send(
+            "image", {"id": await self._api.upload("chart.png", "image/png", png)} | caption, f"Chart: {title}"
+        )
 
     async def file(self, name: str, csv: bytes) -> None:
         # text/csv is not among the types that WhatsApp takes.
-        await self._send("document", {"id": await self._api.upload(name, "text/plain", csv), "filename": name})
+        await self._send(
+            "document", {"id": await self._api.upload(name, "text/plain", csv), "filename": name}, f"File: {name}"
+        )
 
     async def ask(self, question: Question) -> None:
         buttons = [
@@ -48,13 +55,14 @@ class WhatsAppReply(Reply):
             for choice in (APPROVE, REJECT)
         ]
         body = {"text": _within(BODY_LENGTH, markup.literal(question.text))}
-        await self._send("interactive", {"type": "button", "body": body, "action": {"buttons": buttons}})
+        await self._send("interactive", {"type": "button", "body": body, "action": {"buttons": buttons}}, question.text)
 
     async def _text(self, text: str) -> None:
-        await self._send("text", {"body": _within(TEXT_LENGTH, text), "preview_url": False})
+        await self._send("text", {"body": _within(TEXT_LENGTH, text), "preview_url": False}, text)
 
-    async def _send(self, kind: str, content: JsonObject) -> None:
-        await self._api.send(self._address | {"type": kind, kind: content})
+    async def _send(self, kind: str, content: JsonObject, shown: str) -> None:
+        message_id = await self._api.send(self._address | {"type": kind, kind: content})
+        await self._history.note(message_id, Said(Quote(without_link(shown), "In reply to your message")))
 
 
 def _within(limit: int, text: str) -> str:

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import inspect
+import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, Unpack
 
 from pydantic import ValidationError
@@ -16,7 +18,7 @@ from davepi_agent.core.errors import InvalidRequest, NotFound, TurnFailed, Unlin
 from davepi_agent.core.events import ApprovalRequested, Done, Event, Failed
 from davepi_agent.core.messages import DialogueLine
 from davepi_agent.core.model import Model, Usage
-from davepi_agent.core.requests import ConversationRef, TurnRequest
+from davepi_agent.core.requests import ConversationRef, TurnRequest, Upload
 from davepi_agent.schedules.entries import Job
 from davepi_agent.schedules.job import ScheduledSkill
 from davepi_agent.tools.functions import Function
@@ -34,6 +36,8 @@ class TurnOptions(TypedDict, total=False):
     history: Sequence[Mapping[str, str]]
     # Keeps the conversation in the store under this id.
     conversation_id: str
+    # Paths, or pairs of a name and bytes. They last as long as the conversation, or else for this turn.
+    files: Sequence[str | os.PathLike[str] | tuple[str, bytes]]
     # Who is speaking. Without a `user_id` it is the operator.
     channel: str
     user_id: str
@@ -84,6 +88,7 @@ class Agent:
     async def stream(self, message: str, **options: Unpack[TurnOptions]) -> AsyncGenerator[Event]:
         """The turn's events, ending with one `Done` or `Failed`. Closing the iterator early stops the turn."""
         request, approve, deciding = await self._request(message, options), options.get("approve"), Tasks()
+        request = replace(request, files=await self._uploads(request.caller, options))
         try:
             async with self._app.agent.turn(request) as feed:
                 async for event in feed:
@@ -121,6 +126,14 @@ class Agent:
         conversation = None if name is None else ConversationRef(caller, name)
         return TurnRequest(
             caller, message, conversation, history, "live" if options.get("approve") else "code", resumable=False
+        )
+
+    async def _uploads(self, caller: Caller, options: TurnOptions) -> tuple[Upload, ...]:
+        if isinstance(files := options.get("files", ()), str | os.PathLike):
+            raise TypeError("files is a list, even of one path.")
+        self._app.agent.uploads.require_allowed(caller, len(files))
+        return tuple(
+            [Upload.of(*each) if isinstance(each, tuple) else await Upload.from_path(Path(each)) for each in files]
         )
 
     async def _decide(

@@ -21,6 +21,8 @@ from davepi_agent.engine.prompt import INSTRUCTIONS
 from davepi_agent.engine.quotas import MeteredModel, Quotas, QuotaSettings
 from davepi_agent.engine.run import Dependencies
 from davepi_agent.engine.usage import UsageLog
+from davepi_agent.files.intake import FileIntake
+from davepi_agent.files.settings import FileSettings
 from davepi_agent.mcp_servers.toolset import McpServers
 from davepi_agent.render.drawing import ChartImages
 from davepi_agent.stores import open_store
@@ -60,14 +62,17 @@ class Components:
 async def assemble(
     environment: Environment, file: AgentFile, given: Model | None, daemon: bool, functions: Sequence[Function]
 ) -> Components:
-    settings = environment.read(Settings)
+    settings, files = environment.read(Settings), environment.read(FileSettings)
     async with AsyncExitStack() as cleanup:
         on_close = cleanup.push_async_callback
         telemetry, models = Telemetry(settings.agent_trace), Models(environment, file.team)
         on_close(models.close)
         model = MeteredModel(WatchedModel(given or models.of(), telemetry))
         store, transcripts = await _open_stores(settings, daemon, cleanup)
-        conversations = StoredConversations(transcripts, settings.agent_retention_days * 86_400)
+        conversations = StoredConversations(
+            transcripts, settings.agent_retention_days * 86_400, files.agent_visitor_files
+        )
+        intake = FileIntake(files, conversations, model)
         exports = StoredExports(transcripts)
         servers = davepi = None
         if settings.agent_mcp_url or settings.agent_mcp_servers:
@@ -94,6 +99,7 @@ async def assemble(
             toolbox=build_toolbox(settings, Metered(tools), file.team, model_of, snapshots),
             conversations=conversations,
             approvals=Approvals(store),
+            intake=intake,
             snapshots=snapshots,
             instructions="\n\n".join(filter(None, (settings.llm_system_prompt, INSTRUCTIONS))),
             agent_key=settings.agent_key,

@@ -3,6 +3,7 @@
 import gc
 import io
 import sys
+from pathlib import Path
 
 import click
 
@@ -52,7 +53,10 @@ def demo(open_browser: bool | None) -> None:
 @main.command()
 @click.argument("question", nargs=-1)
 @click.option("--json", "as_json", is_flag=True, help="Print the answer as one JSON object.")
-def chat(question: tuple[str, ...], as_json: bool) -> None:
+@click.option(
+    "--file", "files", multiple=True, type=click.Path(True, dir_okay=False, path_type=Path), help="Send a file too."
+)
+def chat(question: tuple[str, ...], as_json: bool, files: tuple[Path, ...]) -> None:
     """Talk to the agent here, or ask one QUESTION.
 
     Exit codes: 0 answered, 1 failed, 2 bad settings, 3 waiting for approval.
@@ -61,7 +65,7 @@ def chat(question: tuple[str, ...], as_json: bool) -> None:
 
     if as_json and not question:
         raise click.UsageError("--json needs a question.")
-    run(chat(" ".join(question) or None, as_json))
+    run(chat(" ".join(question) or None, as_json, files))
 
 
 @main.command()

@@ -4,7 +4,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
 from .callers import Caller
-from .conversations import Conversations
+from .conversations import Conversations, Uploads
 from .feeds import Feed
 from .requests import ConversationRef, TurnRequest
 
@@ -16,6 +16,9 @@ class AgentService(Protocol):
 
     @property
     def conversations(self) -> Conversations: ...
+
+    @property
+    def uploads(self) -> Uploads: ...
 
     def turn(self, request: TurnRequest) -> AbstractAsyncContextManager[Feed]:
         """Start a turn and listen to it. Leaving the block before its end means that the listener has gone.

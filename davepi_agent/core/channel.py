@@ -8,6 +8,7 @@ AGENT_CHANNELS lists it.
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, Protocol, runtime_checkable
 
 from .agent import AgentService
@@ -102,7 +103,7 @@ class Host(Protocol):
 class Console(Protocol):
     """A channel that `davepi-agent chat` can run in the foreground."""
 
-    async def converse(self, question: str | None, as_json: bool) -> int:
+    async def converse(self, question: str | None, as_json: bool, files: Sequence[Path] = ()) -> int:
         """Answer one question, or hold a conversation if there is none. Returns the exit code."""
 
 

@@ -1,12 +1,13 @@
 """What a channel may do with a caller's past conversations and downloads."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from .callers import Caller
 from .messages import DialogueLine
 from .parts import Part
-from .requests import ConversationRef
+from .requests import ConversationRef, Upload
 
 PREVIEW_LENGTH = 120
 
@@ -50,6 +51,14 @@ class Conversations(Protocol):
     async def reset(self, ref: ConversationRef) -> None:
         """Start afresh once any running turn has ended: the model forgets, and the transcript stays readable."""
 
+    async def add(self, ref: ConversationRef, lines: Sequence[DialogueLine]) -> None:
+        """Add what was said outside the conversation's own turns, once any running turn has ended."""
+
+    async def note(self, name: str, value: bytes | None) -> None:
+        """Keep something that was said in a chat, where and for as long as transcripts are kept. None deletes it."""
+
+    async def noted(self, name: str) -> bytes | None: ...
+
     async def title(self, ref: ConversationRef) -> str: ...
 
     async def rename(self, ref: ConversationRef, title: str) -> None:
@@ -68,6 +77,19 @@ class Profiles(Protocol):
 
     async def forget(self, caller: Caller, note: str) -> None:
         """Remove one of `notes`, also from the prompt of each open conversation. Raises `NotFound`."""
+
+
+class Uploads(Protocol):
+    """Files that are sent ahead of their message."""
+
+    def require_allowed(self, caller: Caller, count: int = 1) -> None:
+        """Raises `NotAllowed`, or `InvalidRequest` for too many."""
+
+    async def upload(self, caller: Caller, name: str, data: bytes) -> str:
+        """Keep a file for a day, for this caller alone, and return its id."""
+
+    async def uploaded(self, caller: Caller, file_id: str, ref: ConversationRef | None) -> Upload:
+        """One that still waits, or that `ref` has already. Raises `NotFound`."""
 
 
 class Exports(Protocol):

@@ -1,9 +1,14 @@
 """What a channel hands to the agent."""
 
-from dataclasses import dataclass
-from typing import Literal
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Self
 
 from .callers import Caller
+from .errors import InvalidRequest
 from .messages import DialogueLine
 from .parts import Part, Text
 from .store import key
@@ -13,6 +18,47 @@ MAX_VISITOR_TEXT_LENGTH = 4000
 MAX_ID_LENGTH = 200
 # One address may be a whole office, so it gets the limits of this many visitors.
 VISITORS_PER_ADDRESS = 10
+MAX_FILE_BYTES = 25 * 2**20
+MAX_FILES = 10
+
+
+def require_size(size: int, limit: int = MAX_FILE_BYTES, name: str = "It") -> None:
+    if size > limit:
+        raise InvalidRequest(f"{name} is larger than {limit // 2**20} MB, the most that a file may be here.")
+
+
+@dataclass(frozen=True, slots=True)
+class Upload:
+    """A file on its way in. The turn reads it, so a caller who is refused costs no download."""
+
+    name: str
+    # Raises an `AgentError` that says why the file cannot be had.
+    read: Callable[[], Awaitable[bytes]]
+    # A file that the conversation already has under this id is not read again.
+    id: str = field(default_factory=lambda: secrets.token_hex(8))
+    # The speaker recorded it as their message.
+    voice: bool = False
+    # It is someone else's: forwarded, or in a message that was replied to.
+    quoted: bool = False
+
+    @classmethod
+    def of(cls, name: str, data: bytes) -> Self:
+        async def read() -> bytes:
+            return data
+
+        require_size(len(data), name=name)
+        return cls(name, read)
+
+    @classmethod
+    async def from_path(cls, path: Path) -> Self:
+        def read() -> bytes:
+            with path.expanduser().open("rb") as file:
+                return file.read(MAX_FILE_BYTES + 1)
+
+        try:
+            return cls.of(path.name, await asyncio.to_thread(read))
+        except OSError as error:
+            raise InvalidRequest(f"{path} cannot be read: {error.strerror}.") from None
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +108,7 @@ class TurnRequest:
     address: str = ""
     # The sender's own id for the message. Sent to its conversation again, it joins the first turn and starts none.
     message_id: str = ""
+    files: tuple[Upload, ...] = ()
 
     @property
     def parts(self) -> tuple[Part, ...]:

@@ -51,6 +51,7 @@ class AgentEngine:
         """`observe` is entered around every turn, inside the turn's task, and left after its last event."""
         self.conversations = dependencies.conversations
         self.usage, self._quotas = quotas.usage, quotas
+        self.uploads = dependencies.conversations.files
         self.accepting = True
         self._dependencies, self._store, self._observe = dependencies, quotas.store, observe
         self._max_turns, self._turns_per_minute = max_turns, turns_per_minute
@@ -123,7 +124,8 @@ class AgentEngine:
         await self.usage.close()
 
     async def _admit(self, request: TurnRequest) -> None:
-        if not (text := text_of(request.parts)).strip():
+        self.uploads.require_allowed(request.caller, len(request.files))
+        if not (text := text_of(request.parts)).strip() and not request.files:
             raise InvalidRequest("The message is empty.")
         if len(text) > MAX_TEXT_LENGTH:
             raise InvalidRequest(f"The message is longer than {MAX_TEXT_LENGTH:,} characters.")

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -21,6 +22,7 @@ from davepi_agent.core.store import Fence, Store, key
 from davepi_agent.core.visuals import Table
 
 from .exports import export_key
+from .file_store import FileStore
 from .running import running_turn
 from .stored_format import Header, decode_header, decode_message, encode_message
 from .transcript import Transcript, latest_turns
@@ -58,8 +60,8 @@ class Conversation:
 
 
 class StoredConversations:
-    def __init__(self, store: Store, retention_seconds: float) -> None:
-        self.store = store
+    def __init__(self, store: Store, retention_seconds: float, visitor_files: bool = False) -> None:
+        self.store, self.files = store, FileStore(store, visitor_files)
         self.mirror: Mirror | None = None
         self._retention_seconds = retention_seconds
         self._windows: LRUCache[str, Transcript] = LRUCache(CACHE_BYTES, getsizeof=_bytes_held)
@@ -135,6 +137,8 @@ class StoredConversations:
         # While the model can see a handle, its number must not be given again.
         if any(isinstance(message, ToolResults) for message in conversation.transcript.window):
             await self.store.append(f"{conversation.ref.key}:handles", [], self.lifetime(conversation.ref))
+        if conversation.header.has_files:
+            await self.files.renew(conversation.ref, self.lifetime(conversation.ref))
         if self.mirror and conversation.ref.session_seconds is None:
             await self.mirror.changed(conversation.ref)
         if _bytes_held(conversation.transcript) < CACHE_BYTES // 2:
@@ -184,6 +188,23 @@ class StoredConversations:
             conversation.header.frozen_at = None
             await self.close(conversation, lease.fence)
 
+    async def add(self, ref: ConversationRef, lines: Sequence[DialogueLine]) -> None:
+        async with holding(self.store, ref.key) as lease:
+            conversation = await self.open(ref, await self.header(ref), lease.fence)
+            conversation.transcript.answer_all("The turn was interrupted before this call finished.")
+            for line in lines:
+                conversation.transcript.add(line.as_message())
+            await self.close(conversation, lease.fence)
+
+    async def note(self, name: str, value: bytes | None) -> None:
+        if value is None:
+            await self.store.delete(key("said", name))
+        else:
+            await self.store.put(key("said", name), value, self._retention_seconds)
+
+    async def noted(self, name: str) -> bytes | None:
+        return await self.store.get(key("said", name))
+
     async def read(self, ref: ConversationRef) -> list[DialogueLine]:
         said = dialogue(await self.messages(ref)) if await self.header(ref) else await self._restore(ref)
         if not said:
@@ -216,6 +237,7 @@ class StoredConversations:
             raise NotFound("No such conversation.")
 
     async def _delete_stored(self, ref: ConversationRef) -> None:
+        await self.files.erase(ref)
         shown = (visual for line in dialogue(await self.messages(ref)) for visual in line.visuals)
         exports = [export_key(ref.caller, visual.export_id) for visual in shown if isinstance(visual, Table)]
         handles = (self.handle_key(ref, number) for number in range(KEPT_HANDLES))

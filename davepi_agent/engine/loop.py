@@ -1,6 +1,6 @@
 """The model-and-tools loop. Leaders and specialists both run it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import AgentError, ContextOverflow, ModelError, ModelRefused, RequestRefused, StepLimit
@@ -11,6 +11,7 @@ from davepi_agent.core.tools import Toolbox
 from davepi_agent.core.visuals import Visual
 
 from .prompt import Prompt
+from .received import Intake
 from .recovery import shorter_histories
 from .transcript import BYTES_PER_TOKEN, Transcript
 
@@ -28,6 +29,9 @@ class Loop:
     prompt: Prompt
     transcript: Transcript
     context: TurnContext
+    intake: Intake | None = None
+    # The ids of the images and PDFs that the model did not take.
+    unseen: set[str] = field(default_factory=set)
     _pieces: int = 0
     _text: str = ""
     _just_shown: bool = False
@@ -72,6 +76,8 @@ class Loop:
         shorter = shorter_histories(self.transcript)
         while True:
             request = ModelRequest(self.prompt.system, self.prompt.tools, self.transcript.for_model(), may_call_tools)
+            if self.intake and (media := await self.intake.media(self.context, request.messages)):
+                request = replace(request, media=media)
             try:
                 reply = await self.model.respond(request, self._on_text)
                 break
@@ -86,6 +92,7 @@ class Loop:
                 elif not (isinstance(error, (RequestRefused, ModelRefused)) and next(shorter, False)):
                     raise
         self.context.ledger.usage += reply.usage
+        self.unseen |= reply.unseen
         if reply.usage.cache_read_tokens or reply.usage.cache_write_tokens:
             self.context.emit(CacheUsed(reply.usage.cache_read_tokens, reply.usage.cache_write_tokens))
         self._text = "\n\n".join(filter(None, (self._text, reply.message.text)))

@@ -16,6 +16,7 @@ from davepi_agent.core.errors import AgentError, Cancelled, LeaseLost, RateLimit
 from davepi_agent.core.events import Done, Failed, Token, ToolCalled, ToolReturned
 from davepi_agent.core.messages import AssistantMessage, ToolCall, ToolResult, UserMessage
 from davepi_agent.core.model import Model
+from davepi_agent.core.parts import File
 from davepi_agent.core.tools import Toolbox
 from davepi_agent.core.writes import Outcome, ProposedWrite, recount
 
@@ -23,6 +24,7 @@ from .approvals import Approvals, Deferred, decision_in, record
 from .conversations import Conversation, StoredConversations
 from .loop import Loop
 from .prompt import Prompt, Snapshot, Snapshots, build_prompt, turn_note
+from .received import Intake, Received, as_markdown
 from .recovery import NO_ANSWER
 from .stored_format import Header
 from .transcript import Transcript
@@ -46,6 +48,7 @@ class Dependencies:
     toolbox: Toolbox
     conversations: StoredConversations
     approvals: Approvals
+    intake: Intake
     snapshots: Snapshots | None
     instructions: str
     agent_key: str
@@ -62,6 +65,7 @@ class Run:
         self._conversation: Conversation | None = None
         self._transcript = Transcript()
         self._asked = False
+        self._received = Received()
         # Writes that this turn's own message approved by their code.
         self._redeemed: list[ProposedWrite] = []
 
@@ -124,6 +128,20 @@ class Run:
 
     async def _answer(self) -> str:
         prompt = await self._prepare()
+        if not self._request.files:
+            return await self._respond(prompt)
+        if self._conversation:
+            self._conversation.header.has_files = True
+        await self._dependencies.intake.receive(self._context, self._received)
+        notices = as_markdown(self._received.notices)
+        if not (self._received.readable or self._request.parts):
+            self._add_question()
+            return self._say("", notices)
+        if notices:
+            self._context.emit(Token(notices := f"{notices}\n\n"))
+        return notices + await self._respond(prompt)
+
+    async def _respond(self, prompt: Prompt) -> str:
         self._add_question()
         if decision := decision_in(self._request.text):
             approved, code = decision
@@ -134,8 +152,12 @@ class Run:
                 record(self._request.caller, deferred.writes, "rejected")
                 return self._say("", "Rejected, so it was not done.")
             self._transcript.add(UserMessage((), await self._run_approved(deferred)))
-        loop = Loop(self._dependencies.model, self._dependencies.toolbox, prompt, self._transcript, self._context)
-        text = await loop.run(self._dependencies.max_steps)
+        dependencies, intake = self._dependencies, self._dependencies.intake
+        loop = Loop(dependencies.model, dependencies.toolbox, prompt, self._transcript, self._context, intake)
+        text = await loop.run(dependencies.max_steps)
+        unseen = [part for part in self._received.parts if isinstance(part, File) and part.id in loop.unseen]
+        if notices := as_markdown([await intake.unseen(self._context, file) for file in unseen]):
+            text = self._say(text, notices)
         closing = self._context.ledger.closing
         return self._say(text, "\n\n".join(closing)) if closing else text
 
@@ -205,7 +227,7 @@ class Run:
         if not self._asked:
             self._asked = True
             turn_id, note = self._turn.feed.turn_id, turn_note(self._request.caller, self._dependencies.zone)
-            self._transcript.add(UserMessage(self._request.parts, note, turn_id=turn_id))
+            self._transcript.add(UserMessage((*self._request.parts, *self._received.parts), note, turn_id=turn_id))
             if self._conversation:
                 self._conversation.header.turn_ids = (*self._conversation.header.turn_ids, turn_id)[-KEPT_TURN_IDS:]
 

@@ -36,6 +36,7 @@ class Header:
     snapshot: str = ""
     frozen_at: float | None = None
     snapshot_revision: str = ""
+    has_files: bool = False
     # Writes begun by a turn that has not been saved to its end.
     writing: tuple[str, ...] = ()
     # The latest turns, by which a message that is sent again is known.

@@ -25,7 +25,7 @@ def weigh(message: Message) -> int:
     if isinstance(message, ToolResults):
         return sum(len(result.text.encode()) + 40 for result in message.results)
     if isinstance(message, UserMessage):
-        return len(message.content.encode()) + 12
+        return len(message.content.encode()) + 12 + sum(file.media_tokens for file in message.files) * BYTES_PER_TOKEN
     return len(message.text.encode()) + sum(len(encode(call)) for call in message.calls) + 12
 
 

@@ -81,7 +81,7 @@ class Contract:
     async def test_help_and_attachments_need_no_model(self, stage, llm):
         await stage.start()
         assert "stop the answer" in words(await stage.exchange(stage.ann, "help"))
-        assert "only read text" in words(await stage.exchange(stage.ann, "", attachment=True))
+        assert re.search("can't open|kept outside", words(await stage.exchange(stage.ann, "", attachment=True)))
         assert llm.requests == []
 
     async def test_a_long_answer_arrives_whole_and_once_through_rate_limits(self, stage, llm):
@@ -136,12 +136,13 @@ class Contract:
         llm.responder = lambda request: say(f"re {asked(request)}")
         for text in ("first", "second", "third"):
             await stage.chat.say(stage.ann, text)
-        await until(lambda: llm.requests)
+            await until(lambda: llm.requests)
         await stage.chat.say(stage.bob, "other")
         await stage.hears(stage.bob, "re other")
         go.set()
         await stage.idle()
-        assert words(stage.chat.private(stage.ann)) == "re first\nre second\nre third"
+        assert words(stage.chat.private(stage.ann)) == "re first\nre third"
+        assert llm.requests[-1].user_text.endswith("]\nsecond\nthird"), "what came during an answer is one turn"
 
     async def test_stop_skips_the_queue(self, stage, llm):
         await stage.start()
@@ -158,8 +159,9 @@ class Contract:
         events = [await stage.chat.say(stage.ann, "Answered before")]
         await stage.chat.redeliver(events[0])
         await stage.idle()
-        events += [await stage.chat.say(stage.ann, text) for text in ("Under way", "Still waiting")]
-        await until(lambda: len(llm.requests) == 2)
+        for text in ("Under way", "Still waiting"):
+            events.append(await stage.chat.say(stage.ann, text))
+            await until(lambda: len(llm.requests) == 2)
         _copy_as_after_a_crash(tmp_path / "before.sqlite", tmp_path / "after.sqlite")
         await stage.stop()
         before = stage.chat.private(stage.ann)
@@ -241,7 +243,9 @@ class Contract:
         room = words(stage.chat.room())
         assert "private message" in room
         assert ("/link/" in room, "@example.com" in room, "secret" in room) == (False, False, bool(replies))
-        assert not any("ann-secret" in str(r.body) and "bob-secret" in str(r.body) for r in llm.requests)
+        # What was posted in the thread for all to read may be quoted, and nothing else of Ann's.
+        for_bob = [str(r.body) for r in llm.requests if "bob-secret" in str(r.body)]
+        assert not any("ann-secret" in (body.replace("> ann-secret", "") if replies else body) for body in for_bob)
 
     @needs("rooms")
     async def test_an_answer_moved_to_a_private_chat_is_followed_up_and_stopped_there(self, stage, llm, backend):

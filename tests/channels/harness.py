@@ -53,7 +53,17 @@ class Harness(Protocol):
         """Write to the bot, and return the event once the agent has acknowledged it.
 
         In private; or, given any name as `thread`, addressed to the bot in that thread of the one room.
+        An `attachment` is of a kind that cannot be opened.
         """
+
+    async def send(self, user: str, name: str, data: bytes, caption: str = "", *, voice: bool = False) -> object:
+        """Send a file in private. This and the next two are only for tests/channels/test_context.py."""
+
+    async def reply(self, user: str, text: str, to: object = None) -> object:
+        """Reply in private to the message of an earlier event, or else to the bot's latest."""
+
+    async def edit(self, event: object, text: str) -> None:
+        """Change the text of a private message."""
 
     async def redeliver(self, event: object) -> None:
         """Send an event again, as the platform does when it missed the acknowledgement, and wait for a new one."""

@@ -77,4 +77,6 @@ def quick(limits):
         previews_per_minute=60_000,
         retry_seconds=0.01,
         sweep_seconds=0.1,
+        gather_seconds=0,
+        unfinished_seconds=0,
     )

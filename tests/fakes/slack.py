@@ -21,7 +21,11 @@ from .slack_blocks import TOKEN, Refused, check_blocks, decoded, live_markup, re
 BOT_TOKEN, APP_TOKEN, SIGNING_SECRET = "xoxb-fake-0123456789", "xapp-fake-0123456789", "fake-signing-secret"
 TEAM, BOT_USER = "T0HOME", "U0BOT"
 BASIC_SCOPES = frozenset({"app_mentions:read", "chat:write", "im:history", "im:write", "users:read"})
+READING_SCOPES = frozenset({"files:read", "channels:history", "groups:history", "mpim:history"})
 SCOPE_OF = {
+    "files.info": "files:read",
+    # It goes by the kind of conversation.
+    "conversations.replies": None,
     "chat": "chat:write",
     "assistant": "chat:write",
     "files": "files:write",
@@ -75,8 +79,10 @@ class Message:
 
 class FakeSlack:
     def __init__(self):
-        self.scopes = {*BASIC_SCOPES, "files:write"}
+        self.scopes = {*BASIC_SCOPES, *READING_SCOPES, "files:write"}
         self.messages = []
+        # What people have written, as events, and the files that they have shared, by id.
+        self.posts, self.files = [], {}
         # Every call as (method, arguments), and each that broke a rule as (method, error).
         self.calls, self.refused = [], []
         # Every mention or disguised link that was ever shown, in a preview too.
@@ -104,6 +110,7 @@ class FakeSlack:
         app = web.Application(client_max_size=2**26)
         app.router.add_route("*", "/api/{method}", self._api)
         app.router.add_post("/upload/{file}", self._upload)
+        app.router.add_get("/files-pri/{file}", self._download)
         app.router.add_get("/link/{ticket}", self._socket)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await self._runner.setup()
@@ -150,14 +157,21 @@ class FakeSlack:
             event["channel_type"] = "im" if event["channel"].startswith("D") else "channel"
         return body | {"event": event, "event_id": f"Ev{next(self._counter)}"}
 
+    def file(self, name, data, **fields):
+        file_id = f"F{next(self._counter)}"
+        file = {"id": file_id, "name": name, "size": len(data), "url_private": f"{self.url}/files-pri/{file_id}"}
+        self.files[file_id] = (file | fields, data)
+        return file | fields
+
     def envelope(self, event):
+        self.posts.append(event := {"ts": self.next_ts()} | event)
         return {
             "type": "event_callback",
             "team_id": TEAM,
             "event_id": f"Ev{next(self._counter)}",
             "authorizations": [{"team_id": TEAM, "user_id": BOT_USER, "is_bot": True}],
             "is_ext_shared_channel": False,
-            "event": {"ts": self.next_ts()} | event,
+            "event": event,
         }
 
     def press(self, user, message, button):
@@ -232,6 +246,11 @@ class FakeSlack:
         upload["data"] = await request.read()
         return web.Response(text=f"OK - {len(upload['data'])}")
 
+    async def _download(self, request):
+        if request.headers.get("Authorization") != f"Bearer {BOT_TOKEN}" or "files:read" not in self.scopes:
+            return web.Response(text="<!DOCTYPE html><title>Slack</title>", content_type="text/html")
+        return web.Response(body=self.files[request.match_info["file"]][1])
+
     async def _api(self, request):
         method = request.match_info["method"]
         body = await request.json() if request.content_type == "application/json" else await request.post()
@@ -254,7 +273,7 @@ class FakeSlack:
         try:
             token = APP_TOKEN if method == "apps.connections.open" else BOT_TOKEN
             require(request.headers.get("Authorization") == f"Bearer {token}", "invalid_auth")
-            scope = SCOPE_OF.get(method.split(".")[0])
+            scope = SCOPE_OF.get(method, SCOPE_OF.get(method.split(".")[0]))
             require(scope is None or scope in self.scopes, "missing_scope")
             handler = getattr(self, "_" + method.replace(".", "_").lower(), None)
             require(handler, "unknown_method")
@@ -262,7 +281,7 @@ class FakeSlack:
         except Refused as refusal:
             self.refused.append((method, str(refusal)))
             return {"ok": False, "error": str(refusal)}
-        if channel := arguments.get("channel") or arguments.get("channel_id"):
+        if method != "conversations.replies" and (channel := arguments.get("channel") or arguments.get("channel_id")):
             self.first_act.setdefault(channel, time.monotonic())
         return {"ok": True} | answer
 
@@ -293,6 +312,26 @@ class FakeSlack:
 
     def _conversations_open(self, arguments):
         return {"channel": {"id": dm_of(arguments["users"])}}
+
+    def _conversations_replies(self, arguments):
+        channel, start = arguments["channel"], int(arguments.get("cursor", 0))
+        require({"C": "channels", "G": "groups", "D": "im"}[channel[0]] + ":history" in self.scopes, "missing_scope")
+        own = (
+            {"channel": m.channel, "ts": m.ts, "thread_ts": m.thread_ts, "user": BOT_USER, "bot_id": "B0BOT"}
+            | {"text": m.streamed or m.raw_text, "blocks": m.blocks}
+            for m in self.messages
+            if not m.only_for
+        )
+        here = (post for post in (*self.posts, *own) if post.get("channel") == channel)
+        thread = sorted((p for p in here if arguments["ts"] in (p["ts"], p.get("thread_ts"))), key=lambda p: p["ts"])
+        require(thread, "thread_not_found")
+        end = start + int(arguments["limit"])
+        more = {"next_cursor": str(end) if end < len(thread) - 1 else ""}
+        return {"messages": [thread[0], *thread[1:][start:end]], "response_metadata": more}
+
+    def _files_info(self, arguments):
+        require(arguments["file"] in self.files, "file_not_found")
+        return {"file": self.files[arguments["file"]][0]}
 
     def _assistant_threads_setstatus(self, arguments):
         require(arguments.get("thread_ts"), "invalid_thread_ts")

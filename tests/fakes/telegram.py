@@ -46,11 +46,14 @@ class FakeTelegram:
         self.conflicts = self.rate_limited = 0
         self.pending, self.polling = [], False
         self._ids, self._presses, self._faults = itertools.count(1), {}, []
+        self.files, self.stoppable = {}, set()
+        self._wanted = ["message"]
         self._wake, self._recent = None, defaultdict(deque)
 
     async def start(self, port=0):
         app = web.Application(client_max_size=2**26)
         app.router.add_route("*", "/bot{token}/{method}", self._serve)
+        app.router.add_get(f"/file/bot{TOKEN}/documents/{{file}}", self._download)
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", port, backlog=2048).start()
@@ -74,6 +77,10 @@ class FakeTelegram:
             **({"text": text} if text is not None else {}),
             **fields,
         }
+
+    def file(self, data, **fields):
+        self.files[name := f"file{next(self._ids)}"] = data
+        return {"file_id": name, "file_unique_id": f"unique-{name}", "file_size": len(data), **fields}
 
     def push(self, **update):
         """Queue an update. It stays in `pending` until the bot confirms it."""
@@ -116,6 +123,7 @@ class FakeTelegram:
         if self.webhook:
             raise ApiError(409, "Conflict: can't use getUpdates method while webhook is active")
         self._end_poll("conflict")
+        self._wanted = json.loads(form.get("allowed_updates", "null")) or self._wanted
         self.pending = [update for update in self.pending if update["update_id"] >= int(form.get("offset", 0))]
         if not self.pending and (hold := int(form.get("timeout", 0))):
             self._wake, self.polling = (wake := asyncio.get_running_loop().create_future()), True
@@ -126,7 +134,16 @@ class FakeTelegram:
                         raise ApiError(409, "Conflict: terminated by other getUpdates request")
             finally:
                 self.polling = self._wake is not wake
+        self.pending = [update for update in self.pending if update.keys() & self._wanted]
         return self.pending[:100]
+
+    async def _getFile(self, form):
+        if len(self.files.get(form["file_id"], b"")) not in range(1, 20 * 2**20 + 1):
+            raise ApiError(400, "Bad Request: wrong file_id, or the file is too big")
+        return {"file_id": form["file_id"], "file_unique_id": "u", "file_path": f"documents/{form['file_id']}"}
+
+    async def _download(self, request):
+        return web.Response(body=self.files[request.match_info["file"]])
 
     def _end_poll(self, why):
         if self._wake and not self._wake.done():
@@ -140,6 +157,7 @@ class FakeTelegram:
         chat = self._chat(form)
         if chat < 0 or not int(form["draft_id"]):
             raise self._broken("a draft needs a private chat and a draft_id")
+        self.stoppable |= {chat} if form.get("can_stop") == "true" else set()
         self.drafts[chat].append(self._text(form, previews_links=False)[0])
         return True
 

@@ -75,6 +75,8 @@ class FakeWhatsApp:
     async def start(self):
         app = web.Application(client_max_size=2**27, middlewares=[self._graph])
         stem = r"/{version:v\d+\.0}/{number}"
+        app.router.add_get(r"/{version:v\d+\.0}/{media:media\d+}", self._media_url)
+        app.router.add_get("/attachments/{media}", self._download)
         app.router.add_get(stem, self._number)
         app.router.add_get(r"/{version:v\d+\.0}/{account}/subscribed_apps", self._subscriptions)
         app.router.add_post(f"{stem}/messages", self._send)
@@ -112,6 +114,10 @@ class FakeWhatsApp:
 
     def text(self, user, body):
         return self.message(user, "text", {"body": body})
+
+    def media(self, data, mime_type, **fields):
+        self._media[name := f"media{next(self._counter)}"] = (mime_type, data)
+        return {"id": name, "mime_type": mime_type, **fields}
 
     def press(self, user, message, button):
         reply = {"type": "button_reply", "button_reply": button}
@@ -156,7 +162,9 @@ class FakeWhatsApp:
             require(request.headers.get("Authorization") == f"Bearer {ACCESS_TOKEN}", "Invalid OAuth access token", 190)
             node = request.match_info
             require(
-                node.get("number") == NUMBER_ID or node.get("account") == ACCOUNT_ID,
+                node.get("number") == NUMBER_ID
+                or node.get("account") == ACCOUNT_ID
+                or node.get("media") in self._media,
                 "Unsupported request. Object does not exist",
             )
             return await handler(request)
@@ -173,6 +181,13 @@ class FakeWhatsApp:
             entities = [{"entity_type": kind, "id": id, "can_send_message": "AVAILABLE"} for kind, id in nodes.items()]
             return web.json_response({"health_status": {"can_send_message": "AVAILABLE", "entities": entities}})
         return web.json_response({"id": NUMBER_ID, "display_phone_number": "+1 555-0100", "verified_name": "Acme"})
+
+    async def _media_url(self, request):
+        kind, data = self._media[name := request.match_info["media"]]
+        return web.json_response({"url": f"{self.url}/attachments/{name}", "mime_type": kind, "file_size": len(data)})
+
+    async def _download(self, request):
+        return web.Response(body=self._media[request.match_info["media"]][1])
 
     async def _upload(self, request):
         form = await request.post()

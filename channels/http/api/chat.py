@@ -1,6 +1,7 @@
 """POST /chat, and the routes that follow, stop and approve a turn."""
 
 import contextlib
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from aiohttp import web
@@ -29,6 +30,7 @@ class HistoryLine(Body):
 class ChatBody(Body):
     message: Annotated[str, Field(max_length=MAX_TEXT_LENGTH)]
     history: list[HistoryLine] | None = None
+    files: list[Annotated[str, Field(max_length=MAX_ID_LENGTH)]] = []  # noqa: RUF012
     stream: bool = True
     approvals: bool = False
     conversation_id: Annotated[str | None, Field(alias="conversationId", min_length=1, max_length=MAX_ID_LENGTH)] = None
@@ -54,7 +56,7 @@ class ChatRoutes:
     async def _chat(self, request: web.Request) -> web.StreamResponse:
         caller = await self._auth.caller(request)
         body = await read_body(request, ChatBody)
-        if not body.message.strip():
+        if not (body.message.strip() or body.files):
             raise InvalidRequest("message: it is empty")
         address = await self._auth.count_message(request, caller)
         conversation_id = body.conversation_id or (caller.user_id if caller.kind == "linked" else None)
@@ -70,7 +72,11 @@ class ChatRoutes:
             address=address,
             message_id=body.message_id,
         )
-        async with self._agent.turn(asked) as feed:
+        self._agent.uploads.require_allowed(caller, len(body.files))
+        files = [
+            await self._agent.uploads.uploaded(caller, each, asked.conversation) for each in dict.fromkeys(body.files)
+        ]
+        async with self._agent.turn(replace(asked, files=tuple(files))) as feed:
             if not body.stream:
                 return await self._whole(request, feed, asked)
             return await self._stream(request, caller, feed, 0)

@@ -61,7 +61,7 @@ class SlackHarness:
 
     async def say(self, user, text, *, thread=None, attachment=False):
         text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-        fields = {"files": [{"id": "F1", "mimetype": "image/png"}]} if attachment else {}
+        fields = {"files": [self.slack.file("Plan", b"", is_external=True)]} if attachment else {}
         if thread is None:
             event = self.slack.dm(user, text, **fields, **({"subtype": "file_share"} if attachment else {}))
         else:
@@ -70,6 +70,21 @@ class SlackHarness:
                 event["event"]["thread_ts"] = parent
         await self._deliver(event)
         return event
+
+    async def send(self, user, name, data, caption="", *, voice=False):
+        file = self.slack.file(name, data, **({"subtype": "slack_audio"} if voice else {}))
+        await self._deliver(event := self.slack.dm(user, caption, subtype="file_share", files=[file]))
+        return event
+
+    async def reply(self, user, text, to=None):
+        parent = to["event"]["ts"] if to else [m.ts for m in self.slack.messages if m.channel == dm_of(user)][-1]
+        await self._deliver(event := self.slack.dm(user, text, thread_ts=parent))
+        return event
+
+    async def edit(self, event, text):
+        (message := event["event"]).update(text=text, edited={"user": message["user"], "ts": self.slack.next_ts()})
+        change = {name: message[name] for name in ("type", "channel", "channel_type")}
+        await self._deliver(self.slack.envelope(change | {"subtype": "message_changed", "message": message}))
 
     async def redeliver(self, event):
         await self._deliver(event, 1)

@@ -162,6 +162,8 @@ async def test_many_answers_never_wait_for_the_rate_limits(serve, people, slack,
     people.enforce_rates()
     go, users = paused(llm, "One two ", "three"), [people.user(number) for number in range(110)]
     where = {"thread_ts": "1.1"} if in_threads else {}
+    for user in users:
+        slack.dm(user, "New chat", ts="1.1", subtype="assistant_app_thread")
     await asyncio.gather(*(slack.deliver(slack.dm(user, "hi", **where)) for user in users))
     # How many get a status depends on how soon the first previews use up edits, but 15 are always left.
     await until(lambda: len(llm.requests) == len(users) and len(slack.messages) >= 15)
@@ -203,7 +205,7 @@ async def test_a_forwarded_message_is_read_but_is_no_command(serve, slack, llm):
     attachments = [{"is_share": True, "text": "new"}, {"is_msg_unfurl": True, "text": "a link's preview"}]
     await slack.deliver(slack.dm(ANN, "", attachments=attachments))
     await only_answer(slack, "ok")
-    assert llm.requests[0].user_text.endswith("Forwarded message:\nnew")
+    assert llm.requests[0].user_text.endswith("Forwarded message:\n> new\n\nAttached preview:\n> a link's preview")
 
 
 async def test_mentions_reach_the_model_as_names(serve, slack, llm):

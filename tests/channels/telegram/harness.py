@@ -5,7 +5,6 @@ from tests.fakes.telegram import BOT, SENDS, TOKEN, FakeTelegram
 from tests.turns import until
 
 GROUP = -1005000
-PHOTO = [{"file_id": "a", "file_unique_id": "b", "width": 90, "height": 90}]
 
 
 class TelegramHarness:
@@ -39,9 +38,21 @@ class TelegramHarness:
             self.fake.topics[GROUP].add(topic)
             fields = {"chat": GROUP, "message_thread_id": topic, "is_topic_message": True}
             text = f"@{BOT['username']} {text}"
-        fields |= {"photo": PHOTO, "caption": text or None} if attachment else {"text": text}
-        message = self.fake.message(int(user), **fields)
-        await self.redeliver(message)
+        return await self._write(user, **fields, **({"story": {"id": 1}} if attachment else {"text": text}))
+
+    async def send(self, user, name, data, caption="", *, voice=False):
+        file = {"voice": self.fake.file(data)} if voice else {"document": self.fake.file(data, file_name=name)}
+        return await self._write(user, **file, **({"caption": caption} if caption else {}))
+
+    async def reply(self, user, text, to=None):
+        to = to or self.fake.message(int(user), self.fake.messages[int(user)][-1].text) | {"from": BOT}
+        return await self._write(user, text=text, reply_to_message=to)
+
+    async def edit(self, event, text):
+        await self._confirmed(self.fake.push(edited_message=event | {"text": text, "edit_date": event["date"] + 1}))
+
+    async def _write(self, user, **fields):
+        await self.redeliver(message := self.fake.message(int(user), **fields))
         return message
 
     async def redeliver(self, event):

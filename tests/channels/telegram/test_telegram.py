@@ -15,7 +15,7 @@ from davepi_agent.core.events import Done
 from davepi_agent.core.model import Usage
 from tests.channels.contract import Contract
 from tests.channels.stage import PER_USER, asked, quick, words
-from tests.channels.telegram.harness import GROUP, PHOTO, TelegramHarness
+from tests.channels.telegram.harness import GROUP, TelegramHarness
 from tests.fakes.llm import call, hold, say
 from tests.fakes.telegram import BOT, SENDS, TOKEN
 from tests.turns import until
@@ -67,18 +67,16 @@ class TestTelegram(Contract):
             ("four", {"reply_to_message": from_bot, "message_thread_id": 77}),
         ]:
             last = await deliver(stage, text, **fields)
-        assert [asked(request) for request in llm.requests] == ["🌍 one", "two", "three", "four"]
+        assert [asked(request) for request in llm.requests] == ["🌍 one", "two", "three", "> Earlier"]
+        assert "]\nfour\n" in llm.requests[-1].user_text
         assert stage.chat.fake.messages[GROUP][-1].quotes == last["message_id"]
         await deliver(stage, "/new@AcmeAgentBot")
         assert "new conversation" in stage.chat.room()[-1].text
 
-    async def test_a_forwarded_command_is_only_text_and_an_album_gets_one_reply(self, stage, llm):
+    async def test_a_forwarded_command_is_only_text(self, stage, llm):
         await stage.start()
         await deliver(stage, "/new", int(stage.ann), forward_origin=FORWARDED)
-        assert "Forwarded message:\n/new" in llm.requests[0].user_text
-        for _ in range(3):
-            await deliver(stage, None, int(stage.ann), photo=PHOTO, media_group_id="album")
-        assert words(stage.chat.private(stage.ann)).count("only read text") == 1
+        assert 'Forwarded message from "Eve":\n> /new' in llm.requests[0].user_text
 
     async def test_a_file_keeps_a_name_in_any_script(self, stage, llm):
         await stage.start()
@@ -142,10 +140,12 @@ class TestTelegram(Contract):
         llm.script(hold(go := asyncio.Event()))
         for n in range(21):
             await stage.chat.say(stage.ann, f"Message {n}")
+            await until(lambda: llm.requests)
         await stage.hears(stage.ann, "Too many messages")
         go.set()
         await stage.idle()
-        assert [asked(request) for request in llm.requests] == [f"Message {n}" for n in range(20)]
+        said = [line for request in llm.requests for line in request.user_text.splitlines()[1:]]
+        assert said == [f"Message {n}" for n in range(20)]
 
     async def test_an_update_is_confirmed_only_once_it_is_stored(self, stage, monkeypatch):
         await stage.start()

@@ -55,9 +55,23 @@ class WhatsAppHarness:
         return user
 
     async def say(self, user, text, *, thread=None, attachment=False):
-        photo = {"id": "1", "mime_type": "image/jpeg"} | ({"caption": text} if text else {})
-        event = self.meta.message(user, "image", photo) if attachment else self.meta.text(user, text)
-        await self.redeliver(event)
+        return await self._write(user, *(("unsupported", {}) if attachment else ("text", {"body": text})))
+
+    async def send(self, user, name, data, caption="", *, voice=False):
+        if voice:
+            return await self._write(user, "audio", self.meta.media(data, "audio/ogg; codecs=opus", voice=True))
+        return await self._write(user, "document", self.meta.media(data, "text/plain", filename=name, caption=caption))
+
+    async def reply(self, user, text, to=None):
+        earlier = _message_in(to)["id"] if to else [each.id for each in self.meta.messages if each.to == user][-1]
+        return await self._write(user, "text", {"body": text}, context={"id": earlier})
+
+    async def edit(self, event, text):
+        change = {"original_message_id": _message_in(event)["id"], "message": {"type": "text", "text": {"body": text}}}
+        await self._write(_message_in(event)["from"], "edit", change)
+
+    async def _write(self, user, kind, content, **fields):
+        await self.redeliver(event := self.meta.message(user, kind, content, **fields))
         return event
 
     async def redeliver(self, event):
@@ -94,6 +108,10 @@ class WhatsAppHarness:
 
     def enforce_rates(self):
         self.meta.rate = self._real_rate
+
+
+def _message_in(event):
+    return event["entry"][0]["changes"][0]["value"]["messages"][0]
 
 
 def as_read(text):

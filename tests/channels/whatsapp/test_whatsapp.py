@@ -113,7 +113,7 @@ async def test_forwarded_words_are_no_approval(serve, meta, llm, mark):
     await serve()
     await meta.deliver(meta.message(ANN, "text", {"body": "approve 0123abcd"}, context={mark: True}))
     assert await until(lambda: sent(meta)) == [(ANN, "ok")]
-    assert llm.requests[0].user_text.endswith("Forwarded message:\napprove 0123abcd")
+    assert llm.requests[0].user_text.endswith("Forwarded message:\n> approve 0123abcd")
 
 
 @pytest.mark.parametrize("listed", ["+1 (555) 000-0001", f"US.{ANN[::-1]}"])
