@@ -1,107 +1,80 @@
-"""Decisions on writes: each is made once, and only by the person who asked."""
+"""What a turn needs from change sets, and the codes that release 0.1.0 left waiting in the store."""
 
-import asyncio
-import logging
-import re
-import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import decode, encode
-from davepi_agent.core.errors import NotFound
-from davepi_agent.core.events import ApprovalRequested, ApprovalSettled, Event
-from davepi_agent.core.requests import ConversationRef, TurnRequest
+from davepi_agent.core.codec import decode
+from davepi_agent.core.context import TurnContext
+from davepi_agent.core.messages import AssistantMessage, Message, ToolResult, ToolResults
+from davepi_agent.core.parts import ChangeSetPart
+from davepi_agent.core.requests import ConversationRef
 from davepi_agent.core.store import Store, key
-from davepi_agent.core.writes import Outcome, ProposedWrite, describe, fenced
+from davepi_agent.core.writes import ChangeLog, ProposedWrite, fenced
 
-log = logging.getLogger(__name__)
+from .stored_format import Header
 
-CODE_SECONDS = 900
-# Letters and digits take turns, so that "approve ticket" and "approve 104233" are ordinary messages.
-_CODE_ALPHABETS = ("ABCDEFGHJKMNPQRSTUVWXYZ", "23456789") * 3
-_CODE_REPLY = re.compile(r"[\s`*]*(approve|reject)\s+`?((?:[a-z][0-9]){3})[\s`*.!]*", re.IGNORECASE)
+SPENT = b"spent"
+SPENT_SECONDS = 86_400
+
+
+class Decisions(ChangeLog, Protocol):
+    async def decide(self, caller: Caller, set_id: str, approved: bool, within: ConversationRef | None = None) -> None:
+        """Raises `NotFound` unless the set is this caller's, is still waiting, and was proposed in `within`."""
+
+    async def halt_in(self, ref: ConversationRef) -> bool:
+        """Halt the caller's sets that are being applied in a conversation. False if there are none."""
+
+
+class Approvals(Protocol):
+    @property
+    def service(self) -> Decisions: ...
+
+    async def knows(self, code: str) -> bool:
+        """Whether it is the code of any stored set. If not, the message that holds it is for the model."""
+
+    async def redeem(self, context: TurnContext, code: str, approved: bool) -> tuple[str, str]:
+        """Decide by a typed code. Returns words for the person, or else a note for the model."""
+
+    async def news(self, set_ids: Sequence[str]) -> tuple[str, tuple[str, ...]]:
+        """A note for the model on these sets, and the ids of those that are still open."""
 
 
 @dataclass(frozen=True, slots=True)
 class Deferred:
-    writes: tuple[ProposedWrite, ...]
-    agent_key: str
-    version: int = 1
+    """The calls behind a code in format 1. A spent code has none."""
+
+    writes: tuple[ProposedWrite, ...] = ()
+    agent_key: str = ""
 
 
-def decision_in(text: str) -> tuple[bool, str] | None:
-    """Whether the message approves, and the code that it names."""
-    found = _CODE_REPLY.fullmatch(text) if len(text) < 100 else None
-    return (found[1].lower() == "approve", found[2].upper()) if found else None
+async def take_format_1_code(store: Store, caller: Caller, code: str) -> Deferred | None:
+    name = key("code", caller.identity, code)
+    if (stored := await store.get(name)) is None:
+        return None
+    if stored == SPENT or not await store.swap(name, stored, SPENT, SPENT_SECONDS):
+        return Deferred()
+    return decode(Deferred, stored)
 
 
-def record(caller: Caller, writes: Sequence[ProposedWrite], outcome: str) -> None:
-    """Log who decided what. Field values stay out, since the log is not guarded as the data is."""
-    what = [f"{write.name} {write.args.get('id', '')}".strip() for write in writes]
-    log.info("Approval settled", extra={"who": caller.key, "what": what, "outcome": outcome})
+def with_open_cards(messages: list[Message], header: Header) -> list[Message]:
+    """A step that still waits for its change set, or was cut off by a crash, has not saved the card's place yet."""
+    last = messages[-1] if messages else None
+    waiting = header.proposed and isinstance(last, AssistantMessage) and last.calls
+    return [*messages, ToolResults((), open_cards(header))] if waiting else messages
 
 
-@dataclass(frozen=True)
-class Approvals:
-    store: Store
-
-    async def wait(
-        self,
-        request: TurnRequest,
-        writes: Sequence[ProposedWrite],
-        emit: Callable[[Event], None],
-        outcome: "asyncio.Future[Outcome]",
-        seconds: float,
-    ) -> Outcome:
-        """Ask, and wait until the person decides, time runs out, or the turn sets `outcome` itself."""
-        approval_id = secrets.token_hex(12)
-        name = key("approval", request.caller.identity, approval_id)
-
-        def decided(message: bytes) -> None:
-            if not outcome.done():
-                outcome.set_result("approved" if message == b"yes" else "rejected")
-
-        async with self.store.subscribe(name, decided):
-            await self.store.put(name, _scope(request.conversation), seconds)
-            emit(ApprovalRequested(approval_id, tuple(writes)))
-            settled: Outcome = "stopped"
-            try:
-                await asyncio.wait([outcome], timeout=seconds)
-                settled = outcome.result() if outcome.done() else "timeout"
-            finally:
-                record(request.caller, writes, settled)
-                emit(ApprovalSettled(approval_id, settled))
-        return settled
-
-    async def decide(self, caller: Caller, approval_id: str, approved: bool, within: ConversationRef | None) -> None:
-        name = key("approval", caller.identity, approval_id)
-        claimed = await (self.store.swap(name, _scope(within), None) if within else self.store.take(name))
-        # Nobody is subscribed once the turn has moved on, or has died with its process.
-        if not claimed or not await self._announce(name, b"yes" if approved else b"no"):
-            raise NotFound("That request is not yours to decide, or is no longer waiting.")
-
-    async def _announce(self, name: str, decision: bytes) -> bool:
-        """The claim is spent, so a replica that is subscribing again after an outage is given a moment."""
-        for pause in (0, 0.25, 0.5) if self.store.shared else (0,):
-            await asyncio.sleep(pause)
-            if await self.store.publish(name, decision):
-                return True
-        return False
-
-    async def defer(self, caller: Caller, deferred: Deferred) -> str:
-        """Keep the writes under a code, and return the Markdown that asks for it."""
-        code = "".join(map(secrets.choice, _CODE_ALPHABETS))
-        await self.store.put(key("code", caller.identity, code), encode(deferred), CODE_SECONDS)
-        return (
-            f"This needs your approval:\n\n{fenced(describe(deferred.writes))}\n\n"
-            f"To go ahead, reply `approve {code}` within {CODE_SECONDS // 60} minutes."
-        )
-
-    async def redeem(self, caller: Caller, code: str) -> Deferred | None:
-        stored = await self.store.take(key("code", caller.identity, code))
-        return None if stored is None else decode(Deferred, stored)
+def open_cards(header: Header) -> tuple[ChangeSetPart, ...]:
+    return tuple(map(ChangeSetPart, header.proposed))
 
 
-def _scope(conversation: ConversationRef | None) -> bytes:
-    return conversation.key.encode() if conversation else b"-"
+def undo_answer(result: ToolResult) -> str:
+    """What to say after "undo CODE". The card, if there was one, has the details."""
+    if result.is_error:
+        return "Nothing was undone." if result.text.startswith("Not done: the ") else fenced(result.text)
+    if "changeSet" not in result.value:
+        return "\n\n".join(["Nothing can be undone.", fenced("\n".join(result.value["notes"]))])
+    if "outcome" in result.value:
+        return "The undo has begun."
+    return "Undone." if result.value.keys() <= {"changeSet", "saved", "notes"} else "Not all of it could be undone."

@@ -1,0 +1,62 @@
+"""A schema whose hook refuses large amounts and alters codes, and short ways to change its records."""
+
+import contextlib
+import json
+
+from davepi_agent.demo.backend.errors import ApiError
+from davepi_agent.demo.backend.rules import Rules
+from tests.fakes.llm import call, say
+from tests.turns import ask, of
+
+REFUSAL = "Refunds over 100 need a manager"
+
+
+def _hook(record):
+    if (record.get("amount") or 0) > 100:
+        raise ApiError("VALIDATION", REFUSAL)
+    return record | ({"code": record["code"].upper()} if record.get("code") else {})
+
+
+def add_refunds(backend, owner, count):
+    fields = {"reason": "String", "amount": {"type": "Number", "format": "currency:USD"}, "code": "String"}
+    backend.add_schema("refund", fields, Rules(before_write=_hook), displayField="reason")
+    return [backend.insert(owner, "refund", {"reason": f"R{n}", "amount": n + 1})["_id"] for n in range(count)]
+
+
+def amounts(backend):
+    return [row.get("amount") for row in backend.rows("refund")]
+
+
+def update(resource, record_id, **record):
+    return call(f"update_{resource}", {"id": record_id, "record": record})
+
+
+def together(calls):
+    first, *others = calls
+    return sum(others, first)
+
+
+class Turn:
+    """What came of one step: the card that was asked about, the last card, and what the model was told."""
+
+    def __init__(self, events):
+        self.events = events
+        self.asked = next((event.card for event in of(events, "pending_approval")), None)
+        self.card = next((event.card for event in reversed(of(events, "change_set"))), None)
+        self.told = [event.text if event.is_error else json.loads(event.text) for event in of(events, "tool_result")]
+
+    @property
+    def outcomes(self):
+        return [entry.outcome for entry in self.card.entries]
+
+
+async def run(app, llm, step, decide=lambda _: True, conversation=None, **options):
+    llm.script(step, say("ok"))
+    return Turn(await ask(app, "go", conversation, decide, **options))
+
+
+async def crash(app):
+    """Lose the process's memory with nothing saved on the way out, as `kill -9` would."""
+    await app.store.close()
+    with contextlib.suppress(Exception):
+        await app.close()
