@@ -3,7 +3,7 @@
 from .channel import ChatChannel
 from .errors import PlatformError, Refused, Throttled, TooLong, Undeliverable, Unreachable
 from .incoming import Attachment, Earlier, Incoming
-from .reply import Limits, Question, Reply
+from .reply import Limits, Question, Reply, Report
 
 __all__ = [
     "Attachment",
@@ -15,6 +15,7 @@ __all__ = [
     "Question",
     "Refused",
     "Reply",
+    "Report",
     "Throttled",
     "TooLong",
     "Undeliverable",

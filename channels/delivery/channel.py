@@ -76,6 +76,10 @@ class ChatChannel(Channel):
         """Pass on a button press. If it does not count, returns why, in plain text to show to the presser alone."""
         return await self._dispatcher.questions.decide(user_id, question_id, approved)
 
+    async def press_undo(self, user_id: str, report_id: str, press_id: str) -> str | None:
+        """As `press`, for an Undo button. `press_id` is the same for every copy of one press."""
+        return await self._dispatcher.questions.undo(user_id, report_id, press_id)
+
     async def check_audience(self) -> list[Check]:
         """For `check`, on a platform where nobody is a member: says so if all would be turned away."""
         try:

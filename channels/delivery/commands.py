@@ -4,15 +4,10 @@ import re
 from dataclasses import dataclass
 
 from davepi_agent.core.channel import Host
+from davepi_agent.core.writes import typed_code
 
 # Slack keeps messages that start with a slash for itself, so the slash is optional.
-_COMMAND = re.compile(
-    r"/?(new(?: chat| conversation)?|stop|help|unlink)[.!]?|/(start)|\"?(approve|reject) +([0-9a-f]{8})\"?\.?",
-    re.IGNORECASE,
-)
-
-# The agent itself takes these, when they are a whole message.
-_DECISION = re.compile(r"\W*(approve|reject|undo) +\w+\W*", re.IGNORECASE)
+_COMMAND = re.compile(r"/?(new(?: chat| conversation)?|stop|help|unlink)[.!]?|/(start)", re.IGNORECASE)
 _QUESTION = re.compile(r"[?？؟](?![\w=&])|？")
 STARTED_ANEW = "Started a new conversation."
 
@@ -32,12 +27,12 @@ def command_in(text: str) -> Command | None:
     found = _COMMAND.fullmatch(text.strip())
     if found is None:
         return None
-    return Command((found[1] or found[3] or "help").lower().split()[0], (found[4] or "").lower())
+    return Command((found[1] or "help").lower().split()[0])
 
 
 def stands_alone(text: str) -> bool:
     """Such a message is never joined to another."""
-    return bool(command_in(text) or _DECISION.fullmatch(text))
+    return bool(command_in(text) or typed_code(text))
 
 
 def is_bare_new(text: str) -> bool:

@@ -18,6 +18,7 @@ from davepi_agent.core.parts import text_of
 from davepi_agent.core.requests import ConversationRef, TurnRequest
 from davepi_agent.core.settings import EnvSettings, Lowercase
 from davepi_agent.core.store import key
+from davepi_agent.core.writes import typed_code
 from davepi_agent.render.tables import clip
 
 from .commands import STARTED_ANEW, Command, asks, command_in, help_text, is_bare_new, stands_alone
@@ -55,16 +56,17 @@ class DeliverySettings(EnvSettings):
 class Dispatcher:
     def __init__(self, platform: Platform) -> None:
         self._platform, self._host = platform, platform.host
-        self.questions = Questions(platform.host, platform.name)
         self._settings = platform.host.read_settings(DeliverySettings)
         self._inbox = Inbox(platform.host.store, platform.name, self._handle)
         self._outbox = Outbox(platform)
+        self.questions = Questions(platform, self._outbox, self.receive)
         self._invitations = Invitations(platform, self._outbox, self.receive)
         self._surroundings = Surroundings(platform)
         self._notices = Tasks()
 
     def open(self, tasks: Tasks) -> None:
         tasks.spawn(self._inbox.sweep(self._platform.limits.sweep_seconds))
+        tasks.spawn(self.questions.sweep(self._platform.limits.sweep_seconds, self._notices))
         if self._host.linking:
             self._host.linking.on_linked(self._platform.name, self._invitations.linked)
 
@@ -80,7 +82,7 @@ class Dispatcher:
     async def receive(self, message: Incoming) -> None:
         if message.edited and await self._took_edit(message):
             return
-        command, lane = command_in(message.text), self._lane(message)
+        command, lane = await self._command(message), self._lane(message)
         lane = URGENT + lane if command and command.urgent else lane
         ahead = await self._inbox.add(lane, message)
         if ahead == MAX_WAITING:
@@ -108,6 +110,13 @@ class Dispatcher:
         per_second = self._platform.limits.previews_per_minute / 60
         burst = max(PREVIEW_BURST, per_second)
         return AsyncLimiter(burst, burst / per_second)
+
+    async def _command(self, message: Incoming) -> Command | None:
+        """A typed decision on a card that was posted here must get past the turn that waits for it."""
+        typed = typed_code(message.text)
+        if typed and typed[0] != "undo" and await self.questions.was_asked(typed[1]):
+            return Command(*typed)
+        return command_in(message.text)
 
     def _lane(self, message: Incoming) -> str:
         # People with rights of their own have conversations of their own, in a room too.
@@ -154,7 +163,7 @@ class Dispatcher:
             await self._outbox.tell(message, "Something went wrong on our side.")
 
     async def _serve(self, message: Incoming, begin: Begin) -> None:
-        sender, command = self._sender(message), command_in(message.text)
+        sender, command = self._sender(message), await self._command(message)
         if command == Command("unlink") and self._host.linking:
             unlinked = await self._host.linking.unlink(sender)
             return await self._outbox.tell(
@@ -210,8 +219,9 @@ class Dispatcher:
             return
         limits, ref = self._platform.limits, self._conversation(message, caller)
         pace = limits.room_preview_seconds if message.room and not aside else limits.preview_seconds
+        asked = replace(message, chat=to.chat, thread=to.thread, room=False, outsiders=False) if aside else message
         async with self._outbox.open(to, None if aside else message) as out:
-            presenter = Presenter(out, self.questions, caller, {self._lane(message)}, pace)
+            presenter = Presenter(out, self.questions, caller, {self._lane(message)}, pace, asked)
             await presenter.react()
             message = await begin(limits)
             around = await self._surroundings.of(message, ref)

@@ -15,6 +15,7 @@ from davepi_agent.core.concurrency.tasks import at_most
 from davepi_agent.core.events import (
     ApprovalRequested,
     ApprovalSettled,
+    ChangeSetShown,
     Done,
     Event,
     Failed,
@@ -30,8 +31,8 @@ from davepi_agent.render.splitting import cut_markdown
 from davepi_agent.render.tables import clip
 
 from .errors import PlatformError, Refused, Throttled
-from .questions import Questions
-from .reply import Question
+from .incoming import Incoming
+from .questions import Questions, TurnCards
 from .sender import MessageSender
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,8 @@ class Presenter:
     # Those whose messages wait while an approval is open.
     lanes: Collection[str] = ()
     preview_seconds: float | None = None
+    # The message that is being answered, as if it had been sent where the answer goes.
+    asked: Incoming | None = None
     # Whether the reader has been sent anything.
     answered: bool = False
     # The text of the next message, how much of it a preview was last tried on, and what that showed.
@@ -60,8 +63,11 @@ class Presenter:
     _preview_at: float = 0
     _status_at: float = 0
     _quiet_until: float = 0
-    _open: dict[str, Question | None] = field(default_factory=dict)
+    _open: set[str] = field(default_factory=set)
     _asking: contextlib.AsyncExitStack = field(default_factory=contextlib.AsyncExitStack)
+
+    def __post_init__(self) -> None:
+        self._cards = TurnCards(self.questions, self.out, self.caller, self.asked)
 
     async def react(self) -> None:
         """The first sign that the message has arrived."""
@@ -71,7 +77,8 @@ class Presenter:
     async def follow(self, feed: Feed, budget: AsyncLimiter) -> None:
         """Show a running turn. Previews and changes of status draw on `budget`, which all turns share."""
         count = 0
-        async with self._asking:
+        async with self._asking, contextlib.AsyncExitStack() as leaving:
+            leaving.push_async_callback(self._cards.close)
             while not feed.finished or count < len(feed.events):
                 async with at_most(self._next_progress()):
                     await feed.after(count)
@@ -94,6 +101,10 @@ class Presenter:
                 await self._flush()
                 await self._send(event)
                 self.answered = True
+            case ChangeSetShown(card):
+                if card.state == "done":
+                    await self._flush()
+                await self._cards.show(card)
             case Done():
                 await self._flush()
 
@@ -107,9 +118,12 @@ class Presenter:
             case ApprovalRequested():
                 for lane in self.lanes:
                     await self._asking.enter_async_context(self.questions.hold_up(lane))
-                self._open[event.approval_id] = await self.questions.ask(out, self.caller, event)
+                self._open.add(event.approval_id)
+                if event.card:
+                    await self._cards.ask(event.card)
             case ApprovalSettled():
-                await self.questions.settle(out, self._open.pop(event.approval_id), event.outcome)
+                self._open.discard(event.approval_id)
+                await self._cards.settle(event.approval_id, event.outcome)
                 if not self._open:
                     await self._asking.aclose()
                 self._set_status(THINKING)

@@ -46,10 +46,24 @@ class Limits:
 class Question:
     """A request for approval."""
 
-    # 8 hex digits. Both buttons carry it back to `ChatChannel.press`.
+    # The change set's code, of 6 to 10 letters and digits. Both buttons carry it back to `ChatChannel.press`.
     id: str
     # To be shown exactly as it is, never as markup.
     text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """How an approved change stands."""
+
+    # An Undo button carries it back to `ChatChannel.press_undo`.
+    id: str
+    # Both are to be shown exactly as they are, never as markup. Together they fit `Limits.question`.
+    text: str
+    status: str
+    # What `ask` returned, for the message to rewrite. None: send a new one.
+    message: str | None
+    undo: bool
 
 
 class Reply(ABC):
@@ -95,13 +109,17 @@ class Reply(ABC):
     async def file(self, name: str, csv: bytes) -> None:
         raise Refused("no files")
 
-    async def ask(self, question: Question) -> None:
-        """Send the question with an Approve and a Reject button."""
+    async def ask(self, question: Question) -> str | None:
+        """Send the question with an Approve and a Reject button. Returns the message's id if `report` can edit it."""
         raise Refused("no buttons")
 
     async def settle(self, question: Question, outcome: str) -> None:
         """Replace the question's buttons with `outcome`, a plain sentence of under 80 characters."""
         await self.send_text(outcome)
+
+    async def report(self, report: Report) -> None:
+        """Show progress or the outcome. It may be called on another `Reply` than `ask` was, after a restart too."""
+        raise Refused("no reports")
 
     async def close(self) -> None:  # noqa: B027
         """Always the last call: clear the status, and end any preview that is still open. Never retried."""

@@ -11,6 +11,7 @@ from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.errors import ConfigError, Unavailable
 
 from ..listening import close_port, listen, local_url
+from .api.changes import ChangeRoutes
 from .api.chat import ChatRoutes
 from .api.files import FileRoutes
 from .api.history import HistoryRoutes
@@ -41,6 +42,7 @@ class HttpChannel(Channel):
             [
                 *ChatRoutes(host.agent, self._auth).routes(),
                 *FileRoutes(host.agent.uploads, self._auth).routes(),
+                *ChangeRoutes(host, self._auth).routes(),
                 *HistoryRoutes(host, self._auth).routes(),
                 *ProfileRoutes(host, self._auth).routes(),
                 *SessionRoutes(host, self._auth).routes(),

@@ -13,7 +13,7 @@ MARKDOWN_LENGTH = 12_000
 TABLE_COLUMNS, TABLE_CHARACTERS, PAGE_ROWS = 20, 10_000, 15
 CHART_POINTS, CHART_SERIES, LABEL_LENGTH, TITLE_LENGTH = 20, 12, 20, 50
 URL_LENGTH = 3000
-APPROVE, REJECT = "approve", "reject"
+APPROVE, REJECT, UNDO = "approve", "reject", "undo"
 
 
 def markdown(escaped: str) -> JsonObject:
@@ -35,6 +35,11 @@ def buttons(question: Question) -> JsonObject:
     shared = {"type": "button", "value": question.id}
     approve = shared | {"action_id": APPROVE, "text": _plain("Approve"), "style": "primary"}
     return {"type": "actions", "elements": [approve, shared | {"action_id": REJECT, "text": _plain("Reject")}]}
+
+
+def undo_button(set_id: str) -> JsonObject:
+    button = {"type": "button", "value": set_id, "action_id": UNDO, "text": _plain("Undo")}
+    return {"type": "actions", "elements": [button]}
 
 
 def image(url: str, title: str) -> JsonObject:

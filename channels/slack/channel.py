@@ -26,7 +26,7 @@ from ..delivery import (
     Undeliverable,
 )
 from ..webhook import Webhook
-from . import doctor, events, history, markup
+from . import blocks, doctor, events, history, markup
 from .api import SlackApi
 from .draft import Budget, Draft
 from .people import People, Person
@@ -135,8 +135,12 @@ class SlackChannel(ChatChannel):
             await self.receive(message)
 
     async def _on_press(self, body: JsonObject) -> None:
-        press = events.press_in(body)
-        if why_not := await self.press(press.user_id, press.question_id, press.approved):
+        press, action = events.press_in(body), body["actions"][0]
+        if action["action_id"] == blocks.UNDO:
+            why_not = await self.press_undo(press.user_id, press.question_id, action["action_ts"])
+        else:
+            why_not = await self.press(press.user_id, press.question_id, press.approved)
+        if why_not:
             self.tasks.spawn(self._tell(press, why_not))
 
     async def _tell(self, press: events.Press, text: str) -> None:

@@ -6,7 +6,7 @@ from davepi_agent.core.visuals import Chart, Table
 from davepi_agent.render.markdown import plain
 from davepi_agent.render.tables import clip
 
-from ..delivery import Incoming, PlatformError, Question, Refused, Reply, Throttled, TooLong
+from ..delivery import Incoming, PlatformError, Question, Refused, Reply, Report, Throttled, TooLong
 from . import blocks, markup
 from .api import SlackApi
 from .draft import Draft
@@ -83,13 +83,22 @@ class SlackReply(Reply):
     async def file(self, name: str, csv: bytes) -> None:
         await self._upload(name, csv)
 
-    async def ask(self, question: Question) -> None:
+    async def ask(self, question: Question) -> str:
         content = [blocks.verbatim(question.text), blocks.buttons(question)]
         self._questions[question.id] = await self._draft.become(ASKING, content)
+        return self._questions[question.id]
 
     async def settle(self, question: Question, outcome: str) -> None:
         content = [blocks.verbatim(question.text), blocks.footnote(outcome)]
         await self._draft.edit(self._questions[question.id], _notification(outcome), content)
+
+    async def report(self, report: Report) -> None:
+        content = [blocks.verbatim(report.text), blocks.footnote(report.status)]
+        content += [blocks.undo_button(report.id)] if report.undo else []
+        if report.message:
+            await self._draft.edit(report.message, _notification(report.status), content)
+        else:
+            await self._draft.become(_notification(report.status), content)
 
     async def close(self) -> None:
         with contextlib.suppress(PlatformError):

@@ -85,7 +85,10 @@ class Poller:
 
     async def _pressed(self, query: CallbackQuery) -> None:
         answer, _, question_id = (query.data or "").partition(":")
-        notice = await self._channel.press(str(query.from_user.id), question_id, answer == "yes")
+        if answer == "undo":
+            notice = await self._channel.press_undo(str(query.from_user.id), question_id, query.id)
+        else:
+            notice = await self._channel.press(str(query.from_user.id), question_id, answer == "yes")
         with contextlib.suppress(PlatformError), translated():
             await query.answer(notice, show_alert=bool(notice))
 

@@ -12,7 +12,7 @@ from telegram.error import ChatMigrated
 from davepi_agent.core.channel import Destination
 from davepi_agent.render.markdown import Span, Styled, styled
 
-from ..delivery import Incoming, Limits, Question, Refused, Reply
+from ..delivery import Incoming, Limits, Question, Refused, Reply, Report
 from .api import Api, translated
 from .formatting import with_entities
 
@@ -73,16 +73,21 @@ class TelegramReply(Reply):
         async with self._sending():
             await self._bot.send_document(document=csv, filename=name, **self._place())
 
-    async def ask(self, question: Question) -> None:
+    async def ask(self, question: Question) -> str:
         buttons = [
             InlineKeyboardButton("Approve", callback_data=f"yes:{question.id}"),
             InlineKeyboardButton("Reject", callback_data=f"no:{question.id}"),
         ]
         self._questions[question.id] = await self._put(Styled(question.text), None, InlineKeyboardMarkup([buttons]))
+        return str(self._questions[question.id])
 
     async def settle(self, question: Question, outcome: str) -> None:
-        text = f"{question.text}\n\n{outcome}"
-        await self._put(Styled(text, [Span("bold", len(text) - len(outcome), len(text))]), self._questions[question.id])
+        await self._put(_with_status(question.text, outcome), self._questions[question.id])
+
+    async def report(self, report: Report) -> None:
+        undo = InlineKeyboardMarkup([[InlineKeyboardButton("Undo", callback_data=f"undo:{report.id}")]])
+        replacing = int(report.message) if report.message else None
+        await self._put(_with_status(report.text, report.status), replacing, undo if report.undo else None)
 
     async def _finish(self, content: Styled) -> None:
         await self._put(content, self._preview_id)
@@ -95,7 +100,9 @@ class TelegramReply(Reply):
         if replacing:
             try:
                 async with self._sending():
-                    await self._bot.edit_message_text(chat_id=self._chat, message_id=replacing, **body)
+                    await self._bot.edit_message_text(
+                        chat_id=self._chat, message_id=replacing, reply_markup=buttons, **body
+                    )
                 return replacing
             except Refused as refusal:
                 if "not modified" in str(refusal):
@@ -129,6 +136,11 @@ class TelegramReply(Reply):
                 # The group became a supergroup. The next attempt goes there, where the old message ids mean nothing.
                 self._chat, self._quote, self._preview_id = str(moved.new_chat_id), None, None
                 raise
+
+
+def _with_status(text: str, status: str) -> Styled:
+    whole = f"{text}\n\n{status}"
+    return Styled(whole, [Span("bold", len(whole) - len(status), len(whole))])
 
 
 def _draft_id() -> int:

@@ -11,6 +11,7 @@ from rich.text import Text
 from davepi_agent.core.events import (
     ApprovalRequested,
     ApprovalSettled,
+    ChangeSetShown,
     Event,
     Failed,
     Rendered,
@@ -19,7 +20,6 @@ from davepi_agent.core.events import (
     ToolCalled,
 )
 from davepi_agent.core.visuals import Chart, Table
-from davepi_agent.core.writes import describe
 from davepi_agent.render.cells import format_cell, is_numeric
 from davepi_agent.render.markdown import open_fence, styled
 from davepi_agent.render.tables import chart_as_table
@@ -63,10 +63,13 @@ class Screen:
                 self.note(f"· {text}")
             case Rendered(visual=visual):
                 self._out.print(_chart(visual) if isinstance(visual, Chart) else _grid(visual))
-            case ApprovalRequested(writes=writes):
-                self._aside.print(
-                    Panel(Text(harmless(describe(writes))), title="Approval needed", border_style="yellow")
-                )
+            case ApprovalRequested(card=card) if card:
+                rest = f" `davepi-agent changes {card.id} --csv` lists them all." * card.sampled
+                body = Text(harmless(f"{card.text()}\n\n{card.status}{rest}"))
+                self._aside.print(Panel(body, title="Approval needed", border_style="yellow"))
+            case ChangeSetShown(card) if card.state == "done":
+                undo = f' "undo {card.id}" reverses it.' * card.undoable
+                self.note("\n".join([card.status + undo, *card.problems()]), "red" if card.problems() else "green")
             case Failed(code=code, message=message):
                 self.note(message, "red")
                 if code.startswith("BACKEND_"):

@@ -20,7 +20,7 @@ from .doctor import check_account
 from .events import Notification, Value
 from .history import History, Said
 from .markup import TABLE_WIDTH
-from .reply import APPROVE, WhatsAppReply
+from .reply import APPROVE, UNDO, WhatsAppReply
 from .settings import WhatsAppSettings
 
 log = logging.getLogger(__name__)
@@ -141,7 +141,10 @@ class WhatsAppChannel(ChatChannel):
 
     async def _pressed(self, message_id: str, sender: str, button_id: str) -> None:
         choice, _, question_id = button_id.partition(":")
-        why_not = await self.press(sender, question_id, choice == APPROVE)
+        if choice == UNDO:
+            why_not = await self.press_undo(sender, question_id, message_id)
+        else:
+            why_not = await self.press(sender, question_id, choice == APPROVE)
         # A press that Meta sends again decides nothing, and must not be told so.
         first = await self.host.store.swap(key("whatsapp-press", message_id), None, b"1", REDELIVERY_SECONDS)
         if why_not and first:

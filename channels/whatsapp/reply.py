@@ -5,7 +5,7 @@ from davepi_agent.core.parts import Quote
 from davepi_agent.render.splitting import utf16_length
 from davepi_agent.render.tables import clip
 
-from ..delivery import Incoming, Question, Refused, Reply, TooLong
+from ..delivery import Incoming, Question, Refused, Reply, Report, TooLong
 from ..delivery.incoming import without_link
 from . import markup
 from .api import CloudApi
@@ -14,7 +14,7 @@ from .settings import as_id
 
 TEXT_LENGTH, BODY_LENGTH, CAPTION_WIDTH = 4096, 1024, 200
 IMAGE_BYTES = 5 * 2**20
-APPROVE, REJECT = "approve", "reject"
+APPROVE, REJECT, UNDO = "approve", "reject", "undo"
 
 
 class WhatsAppReply(Reply):
@@ -50,12 +50,18 @@ class WhatsAppReply(Reply):
         )
 
     async def ask(self, question: Question) -> None:
+        await self._with_buttons(question.text, question.id, APPROVE, REJECT)
+
+    async def report(self, report: Report) -> None:
+        text = f"{report.text}\n\n{report.status}"
+        await (self._with_buttons(text, report.id, UNDO) if report.undo else self.send_text(text))
+
+    async def _with_buttons(self, text: str, set_id: str, *choices: str) -> None:
         buttons = [
-            {"type": "reply", "reply": {"id": f"{choice}:{question.id}", "title": choice.capitalize()}}
-            for choice in (APPROVE, REJECT)
+            {"type": "reply", "reply": {"id": f"{each}:{set_id}", "title": each.capitalize()}} for each in choices
         ]
-        body = {"text": _within(BODY_LENGTH, markup.literal(question.text))}
-        await self._send("interactive", {"type": "button", "body": body, "action": {"buttons": buttons}}, question.text)
+        body = {"text": _within(BODY_LENGTH, markup.literal(text))}
+        await self._send("interactive", {"type": "button", "body": body, "action": {"buttons": buttons}}, text)
 
     async def _text(self, text: str) -> None:
         await self._send("text", {"body": _within(TEXT_LENGTH, text), "preview_url": False}, text)

@@ -144,6 +144,7 @@ class App:
         self.warm_up()
         self._tasks.spawn(self.store.fault())
         self._tasks.spawn(apply_retention(self.agent.conversations.store, self.settings.agent_retention_days * 86_400))
+        self._components.changes.start()
         for clock in clocks.values():
             self._tasks.spawn(clock.keep_time())
 

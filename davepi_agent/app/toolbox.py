@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from davepi_agent.changes.proposals import Proposals
 from davepi_agent.core.model import Model
 from davepi_agent.core.tools import Toolbox, Toolset
 from davepi_agent.engine.prompt import Snapshots
@@ -16,25 +17,30 @@ from .agent_file import SpecialistEntry
 from .settings import Settings
 
 
+def build_policy(settings: Settings) -> Policy:
+    allow = (settings.agent_tools_allow,) if settings.agent_tools_allow else ()
+    return Policy(
+        settings.agent_writes, settings.agent_auto_approve, allow, settings.agent_tools_deny, settings.agent_writers
+    )
+
+
 def build_toolbox(
     settings: Settings,
     tools: Toolset,
+    proposals: Proposals,
     team: Sequence[SpecialistEntry],
     model_of: Callable[[SpecialistEntry], Model],
     snapshots: Snapshots | None,
 ) -> Toolbox:
-    allow = (settings.agent_tools_allow,) if settings.agent_tools_allow else ()
-    policy = Policy(
-        settings.agent_writes, settings.agent_auto_approve, allow, settings.agent_tools_deny, settings.agent_writers
-    )
+    policy = build_policy(settings)
 
     def build(specialist: SpecialistEntry) -> Specialist:
-        narrowed = policy if specialist.tools is None else replace(policy, allow=(*allow, specialist.tools))
-        toolbox = Router(Gate(tools, narrowed), settings.agent_tool_limit)
+        narrowed = policy if specialist.tools is None else replace(policy, allow=(*policy.allow, specialist.tools))
+        toolbox = Router(Gate(tools, narrowed, proposals), settings.agent_tool_limit)
         name = specialist.name or specialist.key
         return Specialist(specialist.key, name, specialist.description, model_of(specialist), toolbox)
 
     if not team:
-        return Router(Gate(tools, policy), settings.agent_tool_limit)
+        return Router(Gate(tools, policy, proposals), settings.agent_tool_limit)
     delegation = Team([build(specialist) for specialist in team], snapshots, settings.agent_timezone)
-    return Router(Gate(Combined([delegation, tools]), policy), settings.agent_tool_limit)
+    return Router(Gate(Combined([delegation, tools]), policy, proposals), settings.agent_tool_limit)

@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
 
+from davepi_agent.changes.service import ChangeService
 from davepi_agent.core.callers import Access, Linking
 from davepi_agent.core.channel import ChartRenderer, Checker
 from davepi_agent.core.errors import ConfigError
@@ -14,7 +15,6 @@ from davepi_agent.davepi.connection import DavepiConnection, connect
 from davepi_agent.davepi.doctor import check_backend
 from davepi_agent.davepi.identity.access import ServiceAccess
 from davepi_agent.engine.agent import AgentEngine
-from davepi_agent.engine.approvals import Approvals
 from davepi_agent.engine.conversations import StoredConversations
 from davepi_agent.engine.exports import StoredExports
 from davepi_agent.engine.prompt import INSTRUCTIONS
@@ -31,6 +31,7 @@ from davepi_agent.tools.functions import Function, Functions
 from davepi_agent.tools.metered import Metered
 
 from .agent_file import AgentFile, SpecialistEntry
+from .change_sets import with_change_sets
 from .checks import PatternCheck, check_model, check_store
 from .data_tools import with_data_tools
 from .environment import Environment
@@ -45,6 +46,7 @@ class Components:
     agent: AgentEngine
     store: Store
     exports: StoredExports
+    changes: ChangeService
     davepi: DavepiConnection | None
     servers: McpServers | None
     access: Access
@@ -93,12 +95,14 @@ async def assemble(
         own = Functions(functions) if functions else None
         sources = Combined([*filter(None, [own]), *(davepi.toolsets if davepi else ()), *filter(None, [servers])])
         tools = WatchedTools(with_data_tools(sources, settings, conversations, exports, davepi), telemetry)
-        snapshots, timeout = davepi.snapshots if davepi else None, settings.agent_approval_timeout_ms
+        all_tools, proposals = with_change_sets(Metered(tools), settings, store, davepi)
+        on_close(proposals.service.close)
+        snapshots = davepi.snapshots if davepi else None
         dependencies = Dependencies(
             model=model,
-            toolbox=build_toolbox(settings, Metered(tools), file.team, model_of, snapshots),
+            toolbox=build_toolbox(settings, all_tools, proposals, file.team, model_of, snapshots),
             conversations=conversations,
-            approvals=Approvals(store),
+            approvals=proposals,
             intake=intake,
             snapshots=snapshots,
             instructions="\n\n".join(filter(None, (settings.llm_system_prompt, INSTRUCTIONS))),
@@ -106,7 +110,6 @@ async def assemble(
             zone=settings.agent_timezone,
             max_steps=settings.llm_max_steps,
             session_idle_seconds=settings.agent_session_idle_seconds,
-            approval_seconds=timeout and timeout / 1000,
         )
         quotas = Quotas(store, environment.read(QuotaSettings), UsageLog(store, settings.agent_timezone))
         patterns = PatternCheck(settings, file, tools, davepi, servers)
@@ -125,6 +128,7 @@ async def assemble(
             agent=AgentEngine(dependencies, quotas, *limits, telemetry.observe),
             store=store,
             exports=exports,
+            changes=proposals.service,
             davepi=davepi,
             servers=servers,
             access=access,

@@ -84,6 +84,19 @@ def doctor() -> None:
     run(doctor())
 
 
+@main.command()
+@click.argument("set_id", metavar="[ID]", required=False)
+@click.option("--csv", "as_csv", is_flag=True, help="Print every change of the set ID as CSV.")
+@click.option("--limit", default=20, type=click.IntRange(1), show_default=True, help="How many sets to list.")
+def changes(set_id: str | None, as_csv: bool, limit: int) -> None:
+    """List the latest change sets, or show the one with this ID."""
+    from .changes import changes
+
+    if as_csv and not set_id:
+        raise click.UsageError("--csv needs the ID of a change set.")
+    run(changes(set_id, as_csv, limit))
+
+
 main.add_command(links)
 main.add_command(schedule)
 main.add_command(tokens)

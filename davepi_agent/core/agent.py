@@ -7,6 +7,7 @@ from .callers import Caller
 from .conversations import Conversations, Uploads
 from .feeds import Feed
 from .requests import ConversationRef, TurnRequest
+from .writes import ChangeLog
 
 
 class AgentService(Protocol):
@@ -19,6 +20,9 @@ class AgentService(Protocol):
 
     @property
     def uploads(self) -> Uploads: ...
+
+    @property
+    def changes(self) -> ChangeLog: ...
 
     def turn(self, request: TurnRequest) -> AbstractAsyncContextManager[Feed]:
         """Start a turn and listen to it. Leaving the block before its end means that the listener has gone.
@@ -34,7 +38,7 @@ class AgentService(Protocol):
         """Stop one of the caller's running turns. Raises `NotFound`."""
 
     async def stop(self, ref: ConversationRef) -> bool:
-        """Stop the caller's own turn in a conversation. False if there is none."""
+        """Stop the caller's own turn and change sets in a conversation. False if there are none."""
 
     async def erase(self, ref: ConversationRef) -> None:
         """Stop a conversation's turn, delete the conversation, and let go of its turns' events. Raises `NotFound`."""

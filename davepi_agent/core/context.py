@@ -9,7 +9,7 @@ from .callers import Caller
 from .events import Event
 from .model import Usage
 from .requests import TurnRequest
-from .writes import Outcome, ProposedWrite, WriteRecord
+from .writes import ProposedWrite, WriteRecord
 
 T = TypeVar("T")
 # The id of the turn that this task works for, for the log.
@@ -19,8 +19,21 @@ current_turn: ContextVar[str] = ContextVar("current_turn", default="")
 class Consent(Protocol):
     """The turn's line to the person who asked."""
 
-    async def ask(self, writes: Sequence[ProposedWrite], agent_key: str) -> Outcome | None:
-        """Put the writes to the person. None means that the turn will end with a code for them to reply with."""
+    @property
+    def listening(self) -> bool: ...
+
+    @property
+    def halted(self) -> bool:
+        """Whether the turn is ending because the person pressed Stop."""
+
+    def granted(self, writes: Sequence[ProposedWrite]) -> bool:
+        """Whether this turn's own message has approved exactly these writes."""
+
+    async def follow(self, set_id: str) -> None:
+        """Have the conversation's later turns tell the model what became of a change set."""
+
+    def unfollow(self, set_id: str) -> None:
+        """The model is being told now."""
 
     async def begin_write(self, title: str) -> bool:
         """Record that a write is about to start. False if it must not, because nobody is listening."""
@@ -46,6 +59,8 @@ class TurnContext:
     # Whose persona, skills and memory are in use; "" for none.
     agent_key: str = ""
     ledger: Ledger = field(default_factory=Ledger)
+    # The tools that policy has left for this caller or specialist.
+    offered: frozenset[str] = frozenset()
 
     @property
     def caller(self) -> Caller:

@@ -7,7 +7,7 @@ from .codec import Json, JsonObject
 from .messages import result_text
 from .model import Usage
 from .visuals import Visual
-from .writes import Outcome, ProposedWrite, WriteRecord
+from .writes import Card, Outcome, ProposedWrite, WriteRecord
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +67,10 @@ class ApprovalRequested:
 
     approval_id: str
     writes: tuple[ProposedWrite, ...]
+    # None only in an event that release 0.1.0 stored.
+    card: Card | None = None
+    # The tool calls that the decision covers.
+    call_ids: tuple[str, ...] = ()
     type: Literal["pending_approval"] = "pending_approval"
 
 
@@ -75,6 +79,14 @@ class ApprovalSettled:
     approval_id: str
     outcome: Outcome
     type: Literal["approval_settled"] = "approval_settled"
+
+
+@dataclass(frozen=True, slots=True)
+class ChangeSetShown:
+    """How a change set stands: when it starts or gets a code, and when the turn stops waiting for it."""
+
+    card: Card
+    type: Literal["change_set"] = "change_set"
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +116,7 @@ Event = (
     | CacheUsed
     | ApprovalRequested
     | ApprovalSettled
+    | ChangeSetShown
     | Done
     | Failed
 )

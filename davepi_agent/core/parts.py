@@ -28,6 +28,14 @@ class Quote:
     type: Literal["quote"] = "quote"
 
 
+@dataclass(frozen=True, slots=True)
+class ChangeSetPart:
+    """Where a change set's card stands. What the card shows is read from the set, which goes on changing."""
+
+    id: str
+    type: Literal["change_set"] = "change_set"
+
+
 FileKind = Literal["sheet", "image", "pdf", "text", "audio", "other"]
 
 
@@ -48,7 +56,7 @@ class File:
     type: Literal["file"] = "file"
 
 
-Part = Annotated[Text | Quote | File | Table | Chart, Field(discriminator="type")]
+Part = Annotated[Text | Quote | File | Table | Chart | ChangeSetPart, Field(discriminator="type")]
 
 
 def text_of(parts: Iterable[Part], contents: bool = False) -> str:

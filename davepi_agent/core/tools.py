@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 from .callers import Caller
 from .codec import Json, JsonObject
@@ -23,6 +23,8 @@ RESERVED_NAMES = (
     "read_skill",
     "draft_skill",
     "delegate",
+    "change_records",
+    "undo_change",
 )
 
 
@@ -35,6 +37,9 @@ class Tool:
     writes: bool = False
     # The resource or server that the router files it under. Tools without one are always offered directly.
     group: str = ""
+    # For a write. "always": it changes no record, so it is asked whatever AGENT_WRITES says. "indirect": it writes
+    # through other tools, and policy judges it by them too.
+    approval: Literal["policy", "always", "indirect"] = "policy"
 
 
 @dataclass(frozen=True, eq=False)

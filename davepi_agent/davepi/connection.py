@@ -15,6 +15,7 @@ from .client.backend import SERVICE, Backend
 from .client.credentials import Credentials, ServiceCredentials
 from .client.discovery import Discovery
 from .client.http import Http
+from .client.writes import Writes
 from .identity.access import LinkedAccess, ServiceAccess
 from .identity.js_store import import_js_store
 from .identity.linking import Linker
@@ -24,15 +25,18 @@ from .memory.mirror import DavepiMirror
 from .memory.profiles import DavepiProfiles
 from .memory.snapshot import DavepiSnapshots
 from .memory.toolset import MemoryTools
+from .records.attachments import Attachments
 from .records.columns import ResourceColumns
 from .records.dates import Dates
 from .records.paging import Paging
 from .records.toolset import DavepiTools
+from .records.writes import RecordWrites
 from .settings import DavepiSettings
 
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 2
+MCP_WRITES = "DAVEPI_WRITE_API=mcp: writes skip dAvePi's create and update hooks, its webhooks, and a key's scopes."
 
 
 class DavepiConnection:
@@ -69,7 +73,13 @@ class DavepiConnection:
         self.paging = Paging(self.backend, self.discovery, dates)
         self.snapshots = DavepiSnapshots(self.backend, operators, store, settings.agent_persona_cache_ttl_seconds)
 
-        self.toolsets: list[Toolset] = [DavepiTools(self.backend, self.discovery, dates, alone)]
+        writes = Writes(self.backend, settings.davepi_write_api)
+        self.attachments = Attachments(writes)
+        tools = DavepiTools(self.backend, self.discovery, dates, self.attachments, alone)
+        self.records = RecordWrites(writes, self.discovery, self.columns, tools.note_write)
+        if writes.api == "mcp":
+            log.warning(MCP_WRITES)
+        self.toolsets: list[Toolset] = [tools]
         if settings.agent_key or team:
             # Where skills are the operator's, a linked user's draft would lie where no operator can approve it.
             self.toolsets.append(MemoryTools(self.backend, self.snapshots, store, drafts=operators is None))

@@ -23,6 +23,7 @@ class DavepiSettings(EnvSettings):
     davepi_mcp_path: Annotated[str, Field(pattern="^/")] = "/mcp"
     davepi_bearer: SecretStr | None = None
     davepi_client_id: str | None = None
+    davepi_write_api: Annotated[Literal["rest", "mcp"], Lowercase] = "rest"
     davepi_timeout_seconds: PositiveFloat = 30
     davepi_retry_seconds: Seconds = 10
 

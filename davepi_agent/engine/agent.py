@@ -40,7 +40,7 @@ from .turn import Turn, stop_topic, turn_topic, unheard_topic
 
 # Finished turns are kept for readers who come back, up to about this many bytes.
 KEPT_BYTES = 16_000_000
-HANDOVER_SECONDS = 5
+HANDOVER_SECONDS, HANG_UP_SECONDS = 5, 1
 Observer = Callable[[Turn], contextlib.AbstractContextManager[object]]
 
 
@@ -52,6 +52,7 @@ class AgentEngine:
         self.conversations = dependencies.conversations
         self.usage, self._quotas = quotas.usage, quotas
         self.uploads = dependencies.conversations.files
+        self.changes = dependencies.approvals.service
         self.accepting = True
         self._dependencies, self._store, self._observe = dependencies, quotas.store, observe
         self._max_turns, self._turns_per_minute = max_turns, turns_per_minute
@@ -99,7 +100,8 @@ class AgentEngine:
             raise NotFound("No such running turn.")
 
     async def stop(self, ref: ConversationRef) -> bool:
-        return await self._store.publish(stop_topic(ref), b"") > 0
+        stopped = await self._store.publish(stop_topic(ref), b"") > 0
+        return await self.changes.halt_in(ref) or stopped
 
     async def erase(self, ref: ConversationRef) -> None:
         await self.stop(ref)
@@ -111,7 +113,7 @@ class AgentEngine:
     async def decide(
         self, caller: Caller, approval_id: str, approved: bool, within: ConversationRef | None = None
     ) -> None:
-        await self._dependencies.approvals.decide(caller, approval_id, approved, within)
+        await self.changes.decide(caller, approval_id, approved, within)
 
     async def drain(self, seconds: float) -> None:
         """Take no more turns, give the running ones `seconds`, and stop what is left."""
@@ -182,7 +184,8 @@ class AgentEngine:
         # A sender that numbers its messages can pick up an answer that it lost, so that answer need not give way.
         if lease is None and not request.message_id:
             gave_way = await self._store.publish(unheard_topic(ref), b"")
-            patience = HANDOVER_SECONDS if gave_way else 0
+            # A client that has just hung up may be back before its old turn has noticed, or has been saved.
+            patience = HANDOVER_SECONDS if gave_way else HANG_UP_SECONDS * (not request.resumable)
             lease = await Lease.acquire(store, ref.key, None if request.queue else patience)
         return lease
 

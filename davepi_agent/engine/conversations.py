@@ -21,6 +21,7 @@ from davepi_agent.core.requests import ConversationRef
 from davepi_agent.core.store import Fence, Store, key
 from davepi_agent.core.visuals import Table
 
+from .approvals import with_open_cards
 from .exports import export_key
 from .file_store import FileStore
 from .running import running_turn
@@ -206,7 +207,8 @@ class StoredConversations:
         return await self.store.get(key("said", name))
 
     async def read(self, ref: ConversationRef) -> list[DialogueLine]:
-        said = dialogue(await self.messages(ref)) if await self.header(ref) else await self._restore(ref)
+        header = await self.header(ref)
+        said = dialogue(with_open_cards(await self.messages(ref), header)) if header else await self._restore(ref)
         if not said:
             raise NotFound("No such conversation.")
         return said

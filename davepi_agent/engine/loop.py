@@ -4,11 +4,20 @@ from dataclasses import dataclass, field, replace
 
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import AgentError, ContextOverflow, ModelError, ModelRefused, RequestRefused, StepLimit
-from davepi_agent.core.events import CacheUsed, Event, Rendered, Token, ToolCalled, ToolReturned
+from davepi_agent.core.events import (
+    ApprovalRequested,
+    CacheUsed,
+    ChangeSetShown,
+    Event,
+    Rendered,
+    Token,
+    ToolCalled,
+    ToolReturned,
+)
 from davepi_agent.core.messages import AssistantMessage, ToolCall, ToolResult, ToolResults, UserMessage
 from davepi_agent.core.model import Model, ModelRequest, usage_before
+from davepi_agent.core.parts import ChangeSetPart, Part
 from davepi_agent.core.tools import Toolbox
-from davepi_agent.core.visuals import Visual
 
 from .prompt import Prompt
 from .received import Intake
@@ -56,6 +65,11 @@ class Loop:
         if not self.context.ledger.closing:
             await self._sum_up(max_steps)
         return self._text
+
+    async def call_for_person(self, call: ToolCall) -> ToolResult:
+        """Make a call that the person asked for in so many words, with no model."""
+        self.transcript.add(AssistantMessage("", (call,)))
+        return (await self._use_tools((call,)))[0]
 
     def _is_silence(self, message: AssistantMessage) -> bool:
         """A table or a chart may be the whole answer, and a schedule may have nothing to report."""
@@ -115,15 +129,19 @@ class Loop:
                 "Ask for less at once, or raise LLM_CONTEXT_TOKENS."
             )
 
-    async def _use_tools(self, asked: tuple[ToolCall, ...]) -> None:
+    async def _use_tools(self, asked: tuple[ToolCall, ...]) -> tuple[ToolResult, ...]:
         calls = [self.toolbox.resolve(call) for call in asked]
         results: dict[str, ToolResult] = {}
-        shown: list[Visual] = []
+        shown: list[Part] = []
         emit = self.context.emit
 
         def watch(event: Event) -> None:
             if isinstance(event, Rendered):
                 shown.append(event.visual)
+            elif isinstance(event, (ApprovalRequested, ChangeSetShown)) and event.card:
+                shown.extend(
+                    {ChangeSetPart(event.card.id)} - {part for part in shown if isinstance(part, ChangeSetPart)}
+                )
             emit(event)
 
         def report(result: ToolResult) -> None:
@@ -146,3 +164,4 @@ class Loop:
             # The model knows each call by the name that it used, which may be the router's.
             answers = tuple(replace(results[call.id], name=call.name) for call in asked)
             self.transcript.add(ToolResults(answers, tuple(shown)))
+        return answers

@@ -1,6 +1,5 @@
 """The body of one turn: its history and prompt, the loop, consent, and saving."""
 
-import asyncio
 import logging
 import time
 from collections.abc import Sequence
@@ -8,7 +7,6 @@ from dataclasses import dataclass, replace
 from datetime import tzinfo
 from functools import partial
 
-from davepi_agent.core.concurrency.budgets import deadline_paused
 from davepi_agent.core.concurrency.leases import Lease, through_outage
 from davepi_agent.core.concurrency.tasks import together
 from davepi_agent.core.context import TurnContext
@@ -18,9 +16,9 @@ from davepi_agent.core.messages import AssistantMessage, ToolCall, ToolResult, U
 from davepi_agent.core.model import Model
 from davepi_agent.core.parts import File
 from davepi_agent.core.tools import Toolbox
-from davepi_agent.core.writes import Outcome, ProposedWrite, recount
+from davepi_agent.core.writes import NOT_APPROVED, USED_CODE, ProposedWrite, recount, typed_code
 
-from .approvals import Approvals, Deferred, decision_in, record
+from .approvals import Approvals, Deferred, open_cards, take_format_1_code, undo_answer
 from .conversations import Conversation, StoredConversations
 from .loop import Loop
 from .prompt import Prompt, Snapshot, Snapshots, build_prompt, turn_note
@@ -32,12 +30,9 @@ from .turn import Turn
 
 log = logging.getLogger(__name__)
 
-UNKNOWN_CODE = (
-    "That code is not valid: it was used, has expired, or is someone else's. If you have approved it before, check "
-    "whether the change was made before you ask for it again."
-)
 KEPT_TURN_IDS = 20
-RESTARTED = "The agent restarted before this call finished. Any approval that it waited for counts as no."
+RESTARTED = "The agent restarted before this call finished."
+UNAPPROVED = f"{RESTARTED} Any approval that it waited for counts as no."
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +50,6 @@ class Dependencies:
     zone: tzinfo
     max_steps: int
     session_idle_seconds: float
-    approval_seconds: float | None
 
 
 class Run:
@@ -98,26 +92,30 @@ class Run:
                 return self._failure(error)
         return ending
 
-    async def ask(self, writes: Sequence[ProposedWrite], agent_key: str) -> Outcome | None:
-        request, approvals = self._request, self._dependencies.approvals
-        if all(write in self._redeemed for write in writes):
-            record(request.caller, writes, "approved")
-            return "approved"
-        if request.approvals != "live":
-            text = await approvals.defer(request.caller, Deferred(tuple(writes), agent_key))
-            self._context.ledger.closing.append(text)
-            return None
+    @property
+    def listening(self) -> bool:
+        return self._turn.listeners > 0
+
+    @property
+    def halted(self) -> bool:
+        return self._turn.halted
+
+    def granted(self, writes: Sequence[ProposedWrite]) -> bool:
+        return all(write in self._redeemed for write in writes)
+
+    async def follow(self, set_id: str) -> None:
+        if self._conversation:
+            header = self._conversation.header
+            header.following = tuple(dict.fromkeys((*header.following, set_id)))
+            # Parallel specialists propose in one step, which is saved by the first of them.
+            header.proposed = (set_id,) if self._transcript.unsaved else (*header.proposed, set_id)
+        # The save is fenced, so a replica that has lost the conversation stops here.
         await self._checkpoint()
-        if not self._turn.listeners:
-            record(request.caller, writes, "abandoned")
-            return "abandoned"
-        self._turn.pending.add(outcome := asyncio.get_running_loop().create_future())
-        try:
-            seconds = self._dependencies.approval_seconds or request.approval_seconds
-            with deadline_paused():
-                return await approvals.wait(request, writes, self._context.emit, outcome, seconds)
-        finally:
-            self._turn.pending.discard(outcome)
+
+    def unfollow(self, set_id: str) -> None:
+        if self._conversation:
+            header = self._conversation.header
+            header.following = tuple(each for each in header.following if each != set_id)
 
     async def begin_write(self, title: str) -> bool:
         if self._conversation:
@@ -143,23 +141,34 @@ class Run:
 
     async def _respond(self, prompt: Prompt) -> str:
         self._add_question()
-        if decision := decision_in(self._request.text):
-            approved, code = decision
-            deferred = await self._dependencies.approvals.redeem(self._request.caller, code)
-            if deferred is None:
-                return self._say("", UNKNOWN_CODE)
-            if not approved:
-                record(self._request.caller, deferred.writes, "rejected")
-                return self._say("", "Rejected, so it was not done.")
-            self._transcript.add(UserMessage((), await self._run_approved(deferred)))
         dependencies, intake = self._dependencies, self._dependencies.intake
         loop = Loop(dependencies.model, dependencies.toolbox, prompt, self._transcript, self._context, intake)
+        if (typed := typed_code(self._request.text)) and (words := await self._obey(loop, *typed)):
+            return self._say("", words)
         text = await loop.run(dependencies.max_steps)
         unseen = [part for part in self._received.parts if isinstance(part, File) and part.id in loop.unseen]
         if notices := as_markdown([await intake.unseen(self._context, file) for file in unseen]):
             text = self._say(text, notices)
         closing = self._context.ledger.closing
         return self._say(text, "\n\n".join(closing)) if closing else text
+
+    async def _obey(self, loop: Loop, verb: str, code: str) -> str:
+        """Act on "approve CODE" and the like. Returns the whole answer, or "" to go on to the model."""
+        approvals, ledger = self._dependencies.approvals, self._context.ledger
+        if not await approvals.knows(code):
+            if verb == "undo" or not (old := await take_format_1_code(self._turn.store, self._request.caller, code)):
+                return ""
+            if not old.writes or verb == "reject":
+                return NOT_APPROVED["rejected"] if old.writes else USED_CODE
+            words, note = "", await self._run_approved(old)
+        elif verb == "undo":
+            result = await loop.call_for_person(ToolCall(f"undo_{self._context.turn_id}", "undo_change", {"id": code}))
+            return "\n\n".join(ledger.closing) or undo_answer(result)
+        else:
+            words, note = await approvals.redeem(self._context, code, verb == "approve")
+        if note:
+            self._transcript.add(UserMessage((), note))
+        return words
 
     async def _prepare(self) -> Prompt:
         dependencies, ref = self._dependencies, self._request.conversation
@@ -190,7 +199,12 @@ class Run:
         assert ref and self._lease
         self._conversation = await self._dependencies.conversations.open(ref, stored, self._lease.fence, history)
         self._transcript = self._conversation.transcript
-        self._transcript.answer_all(RESTARTED)
+        header = self._conversation.header
+        self._transcript.answer_all(RESTARTED if header.proposed else UNAPPROVED, open_cards(header))
+        header.proposed = ()
+        if header.following:
+            news, header.following = await self._dependencies.approvals.news(header.following)
+            self._transcript.add(UserMessage((), news or "An earlier change set is no longer in the log."))
         if begun := "; ".join(self._conversation.header.writing):
             self._transcript.add(UserMessage((), f"Before a restart, these were begun, with unknown outcome: {begun}."))
 

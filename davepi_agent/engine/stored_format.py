@@ -41,6 +41,10 @@ class Header:
     writing: tuple[str, ...] = ()
     # The latest turns, by which a message that is sent again is known.
     turn_ids: tuple[str, ...] = ()
+    # Change sets whose outcome the model has not been told.
+    following: tuple[str, ...] = ()
+    # Those of them that the latest step proposed.
+    proposed: tuple[str, ...] = ()
 
 
 def decode_header(data: bytes) -> Header:

@@ -12,6 +12,7 @@ from davepi_agent.core.messages import (
     UserMessage,
     dialogue,
 )
+from davepi_agent.core.parts import Part
 
 # Fewer than usual, because JSON and ids take more tokens than prose.
 BYTES_PER_TOKEN = 3
@@ -85,10 +86,10 @@ class Transcript:
         last = self.window[-1] if self.window else None
         return last.calls if isinstance(last, AssistantMessage) else ()
 
-    def answer_all(self, reason: str) -> None:
+    def answer_all(self, reason: str, shown: tuple[Part, ...] = ()) -> None:
         """Providers refuse a call that has no result."""
         if calls := self.unanswered():
-            self.add(ToolResults(tuple(ToolResult(call.id, call.name, reason, True) for call in calls)))
+            self.add(ToolResults(tuple(ToolResult(call.id, call.name, reason, True) for call in calls), shown))
 
     def unbind(self) -> None:
         """Signed thinking is only valid after the exact text that preceded it, and that text is changing."""

@@ -10,7 +10,6 @@ from davepi_agent.core.errors import AgentError, Cancelled, Unavailable
 from davepi_agent.core.feeds import Feed
 from davepi_agent.core.requests import ConversationRef, TurnRequest
 from davepi_agent.core.store import Store, key
-from davepi_agent.core.writes import Outcome
 
 UNHEARD_SECONDS = 15.0
 
@@ -32,9 +31,9 @@ class Turn:
         self.request = request
         self.feed = Feed(turn_id, request)
         self.listeners = 0
-        # Decisions that the turn is waiting for.
-        self.pending: set[asyncio.Future[Outcome]] = set()
-        self._store = store
+        # Only the person's own Stop halts a change set.
+        self.halted = False
+        self.store = store
         self._tasks = tasks
         self._stopped_by: AgentError | None = None
         self._work: asyncio.Task[object] | None = None
@@ -42,7 +41,7 @@ class Turn:
 
     def stop(self, reason: AgentError | None = None) -> None:
         if self._stopped_by is None:
-            self._stopped_by = reason or Cancelled("Stopped.")
+            self._stopped_by, self.halted = reason or Cancelled("Stopped."), reason is None
             if self._work:
                 self._work.cancel()
 
@@ -71,13 +70,10 @@ class Turn:
         finally:
             self.listeners -= 1
             if not self.listeners and not self.feed.finished:
-                for decision in self.pending:
-                    if not decision.done():
-                        decision.set_result("abandoned")
                 if self.request.resumable:
                     self._unheard = self._tasks.spawn(self._watch_unheard())
                 else:
-                    self.stop()
+                    self.stop(Cancelled("Stopped."))
 
     def unwatch(self) -> None:
         if self._unheard:
@@ -94,6 +90,6 @@ class Turn:
         topic = unheard_topic(self.request.conversation)
         while True:
             with contextlib.suppress(Unavailable):
-                async with self._store.subscribe(topic, lambda _: self.stop(replaced)):
+                async with self.store.subscribe(topic, lambda _: self.stop(replaced)):
                     await asyncio.Event().wait()
             await asyncio.sleep(RETRY_SECONDS)

@@ -8,6 +8,8 @@ from typing import Literal
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.tools import Offer, Tool
 
+_EDITS = ("create_", "update_", "delete_", "restore_")
+
 
 def matches(name: str, globs: tuple[str, ...]) -> bool:
     return any(fnmatchcase(name, glob) for glob in globs)
@@ -28,6 +30,9 @@ class Policy:
         read_only = self.writes == "deny" or (not caller.may_write and caller.kind != "member")
         return _narrow(self, offer, read_only)
 
+    def lists(self, name: str) -> bool:
+        return not matches(name, self.deny) and all(matches(name, globs) for globs in self.allow)
+
     def approves(self, name: str) -> bool:
         return self.writes == "allow" or matches(name, self.auto_approve)
 
@@ -42,9 +47,11 @@ def _narrow(policy: Policy, offer: Offer, read_only: bool) -> tuple[Offer, dict[
     tools = {
         tool.name: tool
         for tool in offer.tools
-        if not (read_only and tool.writes)
+        if not (read_only and tool.writes and tool.approval != "always")
         and not matches(tool.name, policy.deny)
         # The agent's own helpers read no data of their own, so an allow list need not name them.
-        and (not (tool.group or tool.writes) or all(matches(tool.name, globs) for globs in policy.allow))
+        and (not (tool.group or tool.writes) or tool.approval == "indirect" or policy.lists(tool.name))
     }
+    if not any(tool.group and tool.name.startswith(_EDITS) for tool in tools.values()):
+        tools = {name: tool for name, tool in tools.items() if tool.approval != "indirect"}
     return Offer(tuple(tools.values()), offer.guides, offer.groups), tools

@@ -39,7 +39,7 @@ async def test_ask_table_chart_approve_reload_resume(page, visit, llm, backend):
     await expect(page.locator(".prose").last).to_have_text("Added")
 
     await page.reload()
-    await expect(page.locator(".approval footer")).to_have_text("Approved")
+    await expect(page.locator(".approval footer span")).to_have_text("Approved. Saved.")
     release.set()
     await expect(page.locator(".prose")).to_have_text(["Here are all deals.", "Added it."])
     await expect(page.locator(".question")).to_have_text(["Show the deals", "Add Acme"])

@@ -13,6 +13,7 @@ from davepi_agent.core.errors import AgentError, Unavailable
 from davepi_agent.core.events import Done, Rendered, Token
 from davepi_agent.core.model import Usage
 from davepi_agent.core.visuals import Column, Table
+from tests.changes.refunds import REFUSAL, add_refunds, amounts, together, update
 from tests.channels.stage import PER_USER, Stage, asked, words
 from tests.fakes.llm import call, cut, fail, hold, say, stall
 from tests.turns import until
@@ -362,16 +363,38 @@ class Contract:
         assert _writes(backend) == []
 
     @needs("buttons")
+    async def test_the_card_shows_each_outcome_after_a_restart_and_offers_undo(self, stage, llm, backend, owner):
+        ids = add_refunds(backend, owner, 30)
+        await stage.start(store_url="file:store.json")
+        llm.script(together(update("refund", each, amount=900 if each == ids[27] else 50) for each in ids))
+        await stage.chat.say(stage.ann, "Set them")
+        question = await _question(stage, stage.ann)
+        assert re.search(r"Update 30 refund records.*\$1.00 → \$50.00.*Decide by \d\d:\d\d UTC", question.text, re.S)
+        [file] = [message for message in stage.chat.private(stage.ann) if message.kind == "file"]
+        assert len(file.data.splitlines()) == 31
+        await stage.stop()
+        await stage.start(store_url="file:store.json")
+        await stage.chat.press(stage.ann, question, True)
+        card = await stage.hears(stage.ann, f"Refused: {REFUSAL}")
+        assert "27 saved, 1 refused, 2 skipped" in card.text
+        await stage.chat.press(stage.bob, card, True)
+        await until(lambda: any("Only the person who asked" in text for text in stage.chat.notices(stage.bob)))
+        await stage.chat.press(stage.ann, card, True)
+        await stage.chat.press(stage.ann, await stage.hears(stage.ann, "This undoes"), True)
+        await stage.hears(stage.ann, "Undone.")
+        assert amounts(backend) == list(range(1, 31))
+
+    @needs("buttons")
     async def test_refused_buttons_give_way_to_a_typed_reply(self, stage, llm, backend, deal):
         await stage.start()
         stage.chat.refuse_rich()
         llm.script(call("delete_deal", {"id": deal["_id"]}), say("Deleted."))
         await stage.chat.say(stage.ann, "Delete it")
         question = await stage.hears(stage.ann, "Acme renewal")
-        reply = re.search(r"approve \w{8}", question.text)[0]
+        reply = re.search(r"approve \w{6}", question.text)[0]
         await stage.chat.say(stage.bob, reply)
         await stage.hears(stage.bob, "Only the person who asked")
-        assert words(await stage.exchange(stage.ann, reply)) == "Approved.\nDeleted."
+        assert words(await stage.exchange(stage.ann, reply)).endswith("Approved. Saved.\nDeleted.")
         assert _writes(backend) == ["delete_deal"]
 
 

@@ -69,7 +69,7 @@ class Harness(Protocol):
         """Send an event again, as the platform does when it missed the acknowledgement, and wait for a new one."""
 
     async def press(self, user: str, message: Seen, approve: bool) -> None:
-        """Press a button that `message` had when it was seen."""
+        """Press a button that `message` had when it was seen. Undo counts as approving."""
 
     def private(self, user: str) -> list[Seen]:
         """The bot's messages in a person's private chat, oldest first."""

@@ -122,7 +122,7 @@ async def test_a_terminal_asks_y_or_n(launch, base_settings, llm, backend, key, 
     _, err = await child.communicate()
     os.close(keyboard)
     os.close(terminal)
-    assert 'accountName: "Nova"' in err.decode()
+    assert 'name: "Nova"' in err.decode()
     assert (child.returncode, len(writes_to(backend))) == (0, written)
 
 

@@ -84,3 +84,17 @@ async def test_tools_have_the_recorded_names_and_input_schemas(client):
 
 async def test_describe_is_the_recorded_one(client):
     assert await client.get("/_describe") == (200, recorded("describe.json"))
+
+
+async def test_replays_every_write_over_rest(backend, user):
+    async with aiohttp.ClientSession(backend.url) as http:
+        known = {
+            "access": backend.api_key(user),
+            "read_key": backend.api_key(user, scopes=["read"]),
+            "user_id": user.id,
+        }
+        for exchange in recorded("write-exchanges.json"):
+            actual = await send(http, filled(exchange["request"], known))
+            known |= {name: actual["body"][key] for name, key in exchange.get("capture", {}).items()}
+            expected = filled(exchange["response"], known)
+            assert masked(actual, expected) == expected, exchange["name"]

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from aiohttp import web
 
 from davepi_agent.demo.backend import SampleBackend
+from davepi_agent.demo.backend.accounts import Principal
 from davepi_agent.demo.backend.errors import ApiError
-from davepi_agent.demo.backend.limits import json_body
+from davepi_agent.demo.backend.limits import RateLimit, json_body
 from davepi_agent.demo.backend.rules import Rules
 from davepi_agent.demo.backend.schema import Schema
 
@@ -32,6 +33,20 @@ class Fault:
         return self.times > 0 and self.path in (None, path) and (self.tool is None or self.tool in tools)
 
 
+def _as_calls(request, body):
+    """A REST write, as the tool call that does the same."""
+    route = request.match_info
+    if "resource" not in route or request.method in ("GET", "HEAD"):
+        return []
+    verb = {"POST": "create", "PUT": "update", "DELETE": "delete"}[request.method]
+    name = f"{verb}_{route['resource']}"
+    if member := route.get("member"):
+        name = (
+            name.replace("create", "restore") if member == "restore" else f"{name.replace('create', 'upload')}_{member}"
+        )
+    return [(name, ({"id": route["id"]} if "id" in route else {}) | ({"record": body} if body else {}))]
+
+
 class FakeDavepi(SampleBackend):
     """Use as `async with FakeDavepi() as backend`, or with `start` and `stop`.
 
@@ -41,7 +56,7 @@ class FakeDavepi(SampleBackend):
     def __init__(self, rate_limits=False):
         super().__init__(rate_limits)
         self.requests = []
-        self.calls = []  # (tool name, arguments) of each tools/call received, whatever came of it
+        self.calls = []  # (tool name, arguments) of each tools/call or REST write received, whatever came of it
         self._faults = []
 
     async def __aenter__(self):
@@ -60,7 +75,7 @@ class FakeDavepi(SampleBackend):
             schema.described.setdefault("acl", {}).setdefault("list", []).append(role)
             schema.scopes[role] = scope
 
-    def add_schema(self, name, fields, **described):
+    def add_schema(self, name, fields, rules=None, **described):
         """Add a resource, even while running.
 
         Each field is a type, such as "String", or its entry in `/_describe`. Keywords such as `relations`, `acl`
@@ -79,8 +94,16 @@ class FakeDavepi(SampleBackend):
             "fields": entries,
             "features": features,
         }
-        self._database.add(Schema(name, entry | described, Rules()))
+        self._database.add(Schema(name, entry | described, rules or Rules()))
         self._add_tools(name)
+
+    def edit(self, resource, row_id, **values):
+        """Change a row as someone else would, with no request."""
+        table = self._database.tables[resource]
+        table.write(Principal("someone", ()), "update", table.rows[row_id], values)
+
+    def limit_api(self, requests, seconds):
+        self._limits[("/api/",)] = RateLimit(requests, seconds, "Too many requests, please try again later.")
 
     def fail_next(self, status, times=1, *, path=None, tool=None, headers=None):
         """Answer with this status and do nothing."""
@@ -137,6 +160,6 @@ class FakeDavepi(SampleBackend):
         self.requests.append(Request(request.method, request.path, body, credential, request.query_string))
         messages = [m for m in (body if isinstance(body, list) else [body]) if isinstance(m, dict)]
         params = [message["params"] for message in messages if message.get("method") == "tools/call"]
-        calls = [(each.get("name"), each.get("arguments")) for each in params]
+        calls = [(each.get("name"), each.get("arguments")) for each in params] + _as_calls(request, body)
         self.calls += calls
         return calls

@@ -120,7 +120,7 @@ async def test_a_draft_never_runs_and_failures_are_announced(make_clock, llm, sl
 )
 async def test_it_writes_only_what_its_entry_lists(make_clock, llm, slack, backend, owner, more, dry_run, written):
     deal = backend.rows("deal")[0]["_id"]
-    llm.script(call("update_deal", {"id": deal, "record": {"amount": 1}}) + call("delete_deal", {"id": deal}))
+    llm.script(call("update_deal", {"id": deal, "record": {"amount": 1}}), call("delete_deal", {"id": deal}))
     await (await make_clock(more=more, agent_writes="allow")).skill(dry_run=dry_run)
     assert [name for name, _ in writes_to(backend)] == ["update_deal"] * written
     assert bool(posted(slack)) != dry_run

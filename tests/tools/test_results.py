@@ -59,7 +59,7 @@ async def test_handles_outlast_a_restart_and_lists_are_fetched_afresh(make_app, 
 async def test_a_write_in_the_turn_shows_in_an_earlier_handle(make_app, llm):
     create = ("create_product", {"record": {"name": "Scale", "sku": "S", "price": 1}})
     outcome = await use(await make_app(agent_writes="allow"), llm, listing("product"), COUNT, create, COUNT)
-    assert outcome.results[2]["name"] == "Scale"
+    assert outcome.results[2]["outcome"] == "saved"
     assert [outcome.results[n]["results"] for n in (1, 3)] == [[{"n": 12}], [{"n": 13}]]
 
 

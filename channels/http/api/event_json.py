@@ -9,7 +9,7 @@ from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.messages import DialogueLine
 from davepi_agent.core.parts import Part
 from davepi_agent.core.visuals import Table, Visual
-from davepi_agent.render import payloads
+from davepi_agent.render import cards, payloads
 
 
 def for_caller(caller: Caller, batch: list[events.Event]) -> list[events.Event]:
@@ -55,6 +55,8 @@ def chat_fields(event: events.Event) -> JsonObject:
             fields = _approval(event)
         case events.ApprovalSettled():
             fields = {"approvalId": event.approval_id, "outcome": event.outcome}
+        case events.ChangeSetShown():
+            fields = {"changeSet": cards.whole(event.card)}
         case events.Done():
             return {"type": "final", "text": event.text}
         case events.Failed():
@@ -68,10 +70,11 @@ def _result(event: events.ToolReturned) -> Json:
 
 def _approval(event: events.ApprovalRequested) -> JsonObject:
     """A client that shows only `name` and `args` still shows everything that a yes approves."""
+    shown = event.card and cards.whole(event.card)
     calls: list[JsonObject] = [{"name": write.name, "args": write.args} for write in event.writes]
     return {
         "approvalId": event.approval_id,
         "name": ", ".join(dict.fromkeys(write.name for write in event.writes)),
         "args": calls[0]["args"] if len(calls) == 1 else {"writes": calls},
-        "changes": [write.change for write in event.writes],
-    }
+        "changes": [cards.plain_change(write.change) for write in event.writes],
+    } | ({"deadline": shown["deadline"], "changeSet": shown} if shown else {})

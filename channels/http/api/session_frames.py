@@ -25,7 +25,9 @@ class SessionFrames:
         # By approval id. Only the first has been shown.
         self._approvals: dict[str, JsonObject] = {}
         self._shown_at = 0
-        self._gated: events.ToolCalled | None = None
+        self._has_own_call = False
+        # By approval id: the calls that it covers.
+        self._covered: dict[str, tuple[str, ...]] = {}
         # By call id: the outcome of its approval, and the milliseconds that it took.
         self._decided: dict[str, tuple[str, int]] = {}
 
@@ -47,7 +49,9 @@ class SessionFrames:
                     self._calls.popleft()
                     yield _result(result.name, result.text, result.is_error, *self._decided.pop(result.call_id, ()))
             case events.ApprovalRequested():
+                self._covered[event.approval_id] = event.call_ids
                 self._approvals[event.approval_id] = approval = event_json.chat_fields(event)
+                del approval["changeSet"]
                 if len(self._approvals) == 1:
                     yield from self._show(approval)
             case events.ApprovalSettled():
@@ -60,21 +64,22 @@ class SessionFrames:
 
     def _show(self, approval: JsonObject) -> Iterator[JsonObject]:
         self._shown_at = _now()
-        self._gated = next((call for call in self._calls if call.name == approval["name"]), None)
+        covered = self._covered[approval["approvalId"]]
+        self._has_own_call = not any(call.name == approval["name"] and call.call_id in covered for call in self._calls)
         # A specialist's write, or writes of several tools: the approval gets a call of its own.
-        if self._gated is None:
+        if self._has_own_call:
             yield {"type": "tool_call", "name": approval["name"], "args": approval["args"]}
         yield approval
 
     def _settle(self, event: events.ApprovalSettled) -> Iterator[JsonObject]:
         was_shown = event.approval_id == next(iter(self._approvals))
         name = self._approvals.pop(event.approval_id)["name"]
+        covered = self._covered.pop(event.approval_id)
         if not was_shown:
             return
         decision, approved = (event.outcome, _now() - self._shown_at), event.outcome == "approved"
-        if self._gated:
-            self._decided[self._gated.call_id] = decision
-        else:
+        self._decided |= {call.call_id: decision for call in self._calls if call.call_id in covered}
+        if self._has_own_call:
             yield _result(name, "Approved." if approved else "Not done.", not approved, *decision)
         if self._approvals:
             yield from self._show(next(iter(self._approvals.values())))

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
 import orjson
@@ -16,7 +16,7 @@ from davepi_agent.core.errors import BackendError, BackendUnauthorized, ToolErro
 from .batches import Batches, Forbidden, check_status
 from .catalog import READ_VERBS
 from .credentials import Credentials
-from .http import Credential, Http
+from .http import Credential, Http, HttpResponse
 from .rest import Rest
 
 if TYPE_CHECKING:
@@ -76,6 +76,19 @@ class Backend:
             if isinstance(error, dict)
             else ToolRefused(result)
         )
+
+    async def send(
+        self, caller: Caller, method: str, path: str, body: bytes | None, headers: Mapping[str, str] | None = None
+    ) -> HttpResponse:
+        """A request outside /mcp. Any status but 401 is returned."""
+
+        async def once(credential: Credential) -> HttpResponse:
+            reply = await self.http.request(method, path, credential, body, headers=headers)
+            if reply.status == 401:
+                check_status(reply)
+            return reply
+
+        return await self._authorized(caller, once)
 
     async def rows(self, caller: Caller, resource: str, where: JsonObject, **args: Json) -> list[JsonObject]:
         """One page from a schema of the agent's own. A backend that lacks the schema has no rows."""

@@ -35,6 +35,9 @@ class Field(_Described):
     stamped: bool = False
     computed: bool = False
     label: str | None = None
+    unique: bool = False
+    # A file field's `maxBytes` and `accept`.
+    file: JsonObject = {}
     # Such as "currency:USD".
     format: str | None = None
     widget: str | None = None
@@ -50,6 +53,7 @@ class Field(_Described):
 class Relation(_Described):
     target: str
     local_key: str | None = None
+    foreign_key: str | None = None
     kind: str = ""
     # Whether it has a tool of its own.
     callable: bool = True

@@ -50,6 +50,16 @@ class HttpResponse:
         return BackendError(f"The data backend failed (HTTP {self.status}).")
 
 
+async def _never_twice(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """aiohttp would repeat a PUT or DELETE whose connection broke, and the backend would run its hooks again."""
+    try:
+        return await send(request)
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        if request.method == "GET" or isinstance(error, aiohttp.ClientConnectorError):
+            raise
+        raise aiohttp.ClientConnectionError from error
+
+
 class Http:
     def __init__(self, base_url: str, timeout_seconds: float, retry_seconds: float = 0) -> None:
         # Wraps what is safe to repeat. `request` itself never sends anything twice.
@@ -62,6 +72,7 @@ class Http:
             connector=aiohttp.TCPConnector(limit=200, keepalive_timeout=KEEPALIVE_SECONDS),
             timeout=aiohttp.ClientTimeout(total=timeout_seconds, sock_connect=min(timeout_seconds, 10)),
             proxy=proxy_for(base_url),
+            middlewares=[_never_twice],
             # The pool serves every identity.
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"Accept": "application/json, text/event-stream", "Content-Type": "application/json"},
@@ -74,9 +85,10 @@ class Http:
         credential: Credential = ANONYMOUS,
         body: bytes | None = None,
         query: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> HttpResponse:
         """Any status is returned. Raises `BackendError` only when there is no reply."""
-        url, headers = self._base_url + path, credential.headers()
+        url, headers = self._base_url + path, {**(headers or {}), **credential.headers()}
         try:
             async with self._session.request(
                 method, url, data=body, params=query, headers=headers, allow_redirects=False

@@ -2,36 +2,39 @@
 
 import math
 import time
-import uuid
 from functools import lru_cache, partial
+from typing import cast, get_args
 
 from cachetools import LRUCache
 
+from davepi_agent.changes.sets import RecordChanges, RecordEdit, Verb
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.context import TurnContext
-from davepi_agent.core.errors import AgentError, BackendError, BackendTimeout, BackendUnauthorized, BackendUnreachable
+from davepi_agent.core.errors import BackendError, ToolError
 from davepi_agent.core.messages import ToolCall
 from davepi_agent.core.tools import Offer, Toolset
 from davepi_agent.core.writes import Change
 
-from ..client.backend import Backend, ToolRefused
+from ..client.backend import Backend
 from ..client.catalog import Catalog, Operation, Resource
 from ..client.discovery import Discovery
-from . import changes
+from .attachments import Attachments
 from .dates import Dates
 from .guide import fields_of, guide
 from .reads import Read
 from .validation import check
 
 _DOWN = Offer(guides=(lambda _: "The business data backend is down, so its tools are missing. Say so if asked.",))
-_PREVIEWED = frozenset({"create", "update", "delete", "restore", "upload"})
 
 
 class DavepiTools(Toolset):
-    def __init__(self, backend: Backend, discovery: Discovery, dates: Dates, essential: bool) -> None:
+    def __init__(
+        self, backend: Backend, discovery: Discovery, dates: Dates, attachments: Attachments, essential: bool
+    ) -> None:
         """Without an `essential` backend, a turn fails at once. Otherwise it goes on with the other servers."""
         self._backend, self._discovery, self._dates, self._essential = backend, discovery, dates, essential
+        self._attachments = attachments
         # By rights and resource. The backend's cache of aggregations takes no notice of a write.
         self._written_at: LRUCache[tuple[str, str], float] = LRUCache(10_000)
 
@@ -46,8 +49,11 @@ class DavepiTools(Toolset):
     async def call(self, call: ToolCall, context: TurnContext) -> Json:
         caller = context.caller
         operation, resource, args = await self._checked(call, caller)
+        # Edits of a record's fields never come here: a change set makes them.
+        if operation.tool.writes and resource and operation.member in resource.stored:
+            return await self._attachments.call(operation, resource, args, context)
         if operation.tool.writes:
-            return await self._write(caller, operation, args)
+            return await self._attachments.writes.tool(caller, call.name, args)
         if resource and operation.verb == "aggregate":
             seconds = time.monotonic() - self._written_at.get((caller.rights, operation.resource), -math.inf)
             return await Read(self._backend, caller, operation, resource).report(args, seconds)
@@ -56,11 +62,21 @@ class DavepiTools(Toolset):
         return await self._backend.call(caller, call.name, args)
 
     async def preview(self, call: ToolCall, context: TurnContext) -> Change | None:
-        operation, resource, args = await self._checked(call, context.caller)
-        if resource is None or operation.verb not in _PREVIEWED:
-            return await super().preview(call, context)
         catalog = await self._discovery.catalog(context.caller)
-        return await changes.preview(self._backend, context.caller, catalog, operation, args)
+        operation = catalog.operation(call.name)
+        resource = catalog.resources.get(operation.resource)
+        if resource and operation.member in resource.stored:
+            return await self._attachments.preview(operation, resource, call.args, context)
+        if resource is None or operation.member or operation.verb not in get_args(Verb):
+            return await super().preview(call, context)
+        if call.args.get("record") == {}:
+            raise ToolError(f"record is empty. Its fields are: {', '.join(resource.writable)}.")
+        verb = cast(Verb, operation.verb)
+        edit = RecordEdit(verb, operation.resource, call.args.get("id", ""), call.args.get("record", {}))
+        return RecordChanges(verb, operation.resource, edits=(edit,))
+
+    def note_write(self, caller: Caller, resource: str) -> None:
+        self._written_at[caller.rights, resource] = time.monotonic()
 
     async def _checked(self, call: ToolCall, caller: Caller) -> tuple[Operation, Resource | None, JsonObject]:
         """The last is the arguments to send."""
@@ -71,32 +87,6 @@ class DavepiTools(Toolset):
             return operation, resource, call.args
         check(catalog, operation, call.args)
         return operation, resource, self._dates.resolve(caller, resource, call.args)
-
-    async def _write(self, caller: Caller, operation: Operation, args: JsonObject) -> Json:
-        whole_record = bool(operation.resource) and "record" in args
-        send = self._create if whole_record and operation.verb == "create" else self._backend.call
-        try:
-            saved = await send(caller, operation.tool.name, args)
-        except ToolRefused as refusal:
-            if refusal.unexplained:
-                raise BackendError("The data backend failed in the middle of a change.") from None
-            raise
-        finally:
-            self._written_at[caller.rights, operation.resource] = time.monotonic()
-        return changes.with_dropped_fields(args["record"], saved) if whole_record else saved
-
-    async def _create(self, caller: Caller, name: str, args: Json) -> Json:
-        keyed = args | {"idempotencyKey": uuid.uuid4().hex}
-        try:
-            return await self._backend.call(caller, name, keyed)
-        except (BackendTimeout, BackendUnreachable, BackendUnauthorized):
-            raise
-        except BackendError as lost:
-            # The key makes one more try safe. If that fails in any way, the first outcome is still unknown.
-            try:
-                return await self._backend.call(caller, name, keyed)
-            except AgentError:
-                raise lost from None
 
 
 @lru_cache(maxsize=4)

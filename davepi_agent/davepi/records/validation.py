@@ -14,10 +14,6 @@ _ID = re.compile(r"[0-9a-f]{24}")
 
 def check(catalog: Catalog, operation: Operation, args: JsonObject) -> None:
     resource = catalog.resources[operation.resource]
-    if "record" in args:
-        _check_record(resource, args["record"], operation.verb)
-        for name, value in args["record"].items():
-            _check_ids(catalog, resource, name, value)
     if args.get("q") and not resource.features.search:
         raise ToolError(
             f"{operation.resource} has no searchable field, so q would be ignored. Use filter, with $regex."
@@ -62,7 +58,7 @@ def operands(condition: Json, *operators: str) -> list[Json]:
 
 
 def _check_ids(catalog: Catalog, resource: Resource, name: str, given: Json) -> None:
-    """A name in place of an id matches nothing. Once stored, it makes every list that includes the relation fail."""
+    """A name in place of an id matches nothing."""
     target = resource.references.get(name)
     # A schema that declares its own _id may give it any form.
     if target not in catalog.resources or "_id" in catalog.resources[target].stored:
@@ -76,23 +72,6 @@ def _check_path(path: str, types: dict[str, str], use: str) -> None:
     _require_known(root, types, use)
     if dot and types[root] in ("String", "Number", "Boolean", "Date"):
         raise ToolError(f"{root} has no fields inside it. To {use} by a related record, fetch that record first.")
-
-
-def _check_record(resource: Resource, record: JsonObject, verb: str) -> None:
-    if not record:
-        raise ToolError(f"record is empty. Its fields are: {', '.join(resource.writable)}.")
-    for name, value in record.items():
-        _require_known(name, resource.writable, "writable")
-        # An update is checked against neither of these by the backend.
-        field = resource.writable[name]
-        if field.required and value in (None, ""):
-            raise ToolError(f"{name} is required, and cannot be empty.")
-        values = value if isinstance(value, list) else [value]
-        if field.enum and value is not None and any(each not in field.enum for each in values):
-            raise ToolError(f"{name} must be one of: {', '.join(map(str, field.enum))}.")
-    needed = [name for name, field in resource.writable.items() if field.required and field.default is None]
-    if verb == "create" and (missing := [name for name in needed if name not in record]):
-        raise ToolError(f"record lacks required fields: {', '.join(missing)}.")
 
 
 def _require_known(name: str, valid: Collection[str], use: str) -> None:

@@ -7,11 +7,14 @@ Json = dict[str, Any]
 STATUS_OF_CODE = {
     "VALIDATION": 400,
     "INVALID_ID": 400,
+    "INVALID_TRANSITION": 400,
     "UNAUTHORIZED": 401,
     "FORBIDDEN": 403,
     "NOT_FOUND": 404,
     "METHOD_NOT_ALLOWED": 405,
     "CONFLICT": 409,
+    "DUPLICATE": 409,
+    "IDEMPOTENCY_CONFLICT": 409,
     "RATE_LIMITED": 429,
 }
 
@@ -19,9 +22,9 @@ STATUS_OF_CODE = {
 class ApiError(Exception):
     """A refusal with a code: an HTTP error on a route, a JSON error text from a tool."""
 
-    def __init__(self, code: str, message: str, status: int | None = None) -> None:
+    def __init__(self, code: str, message: str, status: int | None = None, details: Json | None = None) -> None:
         super().__init__(message)
-        self.code = code
+        self.code, self.details = code, details
         self.status = status or STATUS_OF_CODE.get(code, 500)
 
     def body(self) -> Json:

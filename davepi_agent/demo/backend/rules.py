@@ -14,6 +14,8 @@ class Rules:
     states: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     unique: tuple[str, ...] = ()
     agent_delete_refusal: str | None = None
+    # The hook before a create or an update. It may alter the values, or refuse them.
+    before_write: Callable[[Json], Json] = dict
     aggregations: Mapping[str, Aggregation] = field(default_factory=dict)
 
 

@@ -117,4 +117,6 @@ class Schema:
             allowed = self.next_states(name, old)
             if new != old and new not in allowed:
                 choices = ", ".join(allowed) or "(none — terminal state)"
-                raise ApiError("INVALID_TRANSITION", f"Cannot transition {name} '{old}' → '{new}'. Allowed: {choices}")
+                message = f"Cannot transition {name} '{old}' → '{new}'. Allowed: {choices}"
+                details = {"field": name, "current": old, "attempted": new, "allowed": allowed}
+                raise ApiError("INVALID_TRANSITION", message, details=details | {"reason": "invalid_transition"})

@@ -6,7 +6,7 @@ from copy import deepcopy
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from . import mcp, rest
+from . import graphql, mcp, rest, rest_writes
 from .accounts import Accounts, Principal, User
 from .database import Database
 from .errors import ApiError, Json
@@ -53,8 +53,9 @@ class SampleBackend:
     def add_user(self, email: str, password: str, first_name: str = "Sam", last_name: str = "Sample") -> User:
         return self._accounts.add(User(self._database.new_id(), email.lower(), password, first_name, last_name))
 
-    def api_key(self, user: User, roles: Iterable[str] | None = None) -> str:
-        return self._accounts.issue_key(Principal(user.id, tuple(roles or user.roles), self._database.new_id()))
+    def api_key(self, user: User, roles: Iterable[str] | None = None, scopes: Iterable[str] = ("read", "write")) -> str:
+        principal = Principal(user.id, tuple(roles or user.roles), self._database.new_id(), tuple(scopes))
+        return self._accounts.issue_key(principal)
 
     def insert(self, user: User, resource: str, record: Json) -> Json:
         """Store a row directly: it may have any state and `createdAt`, and required fields are not checked."""
@@ -82,6 +83,12 @@ class SampleBackend:
             web.delete("/api/auth/api-keys/{id}", self._revoke_key),
             web.get("/api/v1/{resource}", self._read),
             web.get("/api/v1/{resource}/{id}", self._read),
+            web.post("/api/v1/{resource}", self._write),
+            web.put("/api/v1/{resource}/{id}", self._write),
+            web.delete("/api/v1/{resource}/{id}", self._write),
+            web.post("/api/v1/{resource}/{id}/{member}", self._write),
+            web.delete("/api/v1/{resource}/{id}/{member}", self._write),
+            web.post("/graphql/", self._graphql),
         ]
 
     @web.middleware
@@ -96,7 +103,8 @@ class SampleBackend:
                 raise ApiError("FORBIDDEN", "Client-authenticated requests are read-only")
             response = await handler(request)
         except ApiError as error:
-            response = web.json_response({"error": error.body()}, status=error.status)
+            details = {"details": error.details} if error.details else {}
+            response = web.json_response({"error": error.body() | details}, status=error.status)
         response.headers.update(headers)
         return response
 
@@ -153,6 +161,13 @@ class SampleBackend:
         if "read" not in caller.scopes:
             raise ApiError("FORBIDDEN", "API key missing required scope: read")
         return web.json_response(rest.read(request, caller, self._database))
+
+    async def _write(self, request: web.Request) -> web.Response:
+        return await rest_writes.write(request, self._bearer(request), self._database)
+
+    async def _graphql(self, request: web.Request) -> web.Response:
+        [query] = await _texts(request, "query")
+        return web.json_response(graphql.validate(query, self._database), status=400)
 
 
 async def _object(request: web.Request) -> Json:

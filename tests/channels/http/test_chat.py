@@ -139,17 +139,19 @@ async def test_one_approval_shows_and_decides_all_the_writes(serve, llm, backend
     assert len(writes(backend)) == 3 * approved
 
 
-async def test_leaving_during_an_approval_means_no_at_once(serve, llm, backend):
+async def test_a_request_outlives_its_stream(serve, llm, backend):
     client = await serve()
     llm.script(call("create_account", NEW_ACCOUNT))
     response = await client.chat(approvals=True, conversationId="c")
     asked = first(await read_until(response, "pending_approval"), "pending_approval")
     assert (asked["name"], asked["args"]) == ("create_account", NEW_ACCOUNT)
+    assert asked["deadline"] > asked["changeSet"]["createdAt"]
     response.close()
+    assert (await client.json(f"/changes/{asked['approvalId']}"))["state"] == "proposed"
+    assert (await client.post(f"/approvals/{asked['approvalId']}", json={"approved": True})).status == 200
     await until(lambda: not client.app.agent.running)
-    assert "left" in str(llm.requests[-1].tool_results)
-    assert (await client.post(f"/approvals/{asked['approvalId']}", json={"approved": True})).status == 404
-    assert writes(backend) == []
+    assert "saved" in str(llm.requests[-1].tool_results)
+    assert writes(backend) == ["create_account"]
 
 
 @pytest.mark.parametrize("options", [{}, {"stream": False, "approvals": True}])

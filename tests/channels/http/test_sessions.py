@@ -1,5 +1,6 @@
 import pytest
 
+from tests.changes.refunds import together
 from tests.fakes.llm import call, fail, say, stall
 from tests.turns import until
 
@@ -60,7 +61,7 @@ async def test_an_approval_that_times_out_is_a_refusal(serve, llm, backend):
     ("steps", "approvals"),
     [
         ([ADD_ACCOUNT + call("create_product", {"record": {"name": "Mug", "sku": "M", "price": 4}})], 1),
-        ([call("create_account", {"nope": 1}) + ADD_ACCOUNT + ADD_ACCOUNT], 1),
+        ([ADD_ACCOUNT + ADD_ACCOUNT], 1),
         ([DELEGATE + DELEGATE, ADD_ACCOUNT, ADD_ACCOUNT], 2),
     ],
     ids=["two tools", "one tool", "two specialists"],
@@ -83,6 +84,29 @@ async def test_approvals_come_one_at_a_time_and_each_on_an_open_call(serve, llm,
             await until(lambda: len(llm.requests) >= len(steps))
             await client.post(f"{session}/approvals/{data['approvalId']}", json={"approved": True})
     assert (event, open_calls, decided, len(writes(backend))) == ("done", [], approvals, 2)
+
+
+@pytest.mark.parametrize("opening", ["(rejected by operator)", "(no operator decision)"])
+async def test_a_no_is_carried_by_every_call_that_it_covers(serve, llm, opening):
+    client = await serve(agent_approval_timeout_ms=None if "rejected" in opening else 30)
+    llm.script(together(call("create_account", {"record": {"accountName": name}}) for name in "AB"))
+    response = await ask(client, session := await new_session(client))
+    asked = first(await read_until(response, "pending_approval"), "pending_approval")
+    if "rejected" in opening:
+        await client.post(f"{session}/approvals/{asked['approvalId']}", json={"approved": False})
+    results = [frame.data for frame in await read_all(response) if frame.event == "tool_result"]
+    seen = [(each["text"].startswith(opening), each["isError"], "approvalWaitMs" in each) for each in results]
+    assert seen == [(True, False, True)] * 2
+
+
+async def test_a_message_sent_right_after_an_abort_starts_a_turn(serve, llm):
+    client = await serve()
+    llm.responder, session = lambda _: say("One") + stall(), await new_session(client)
+    for _ in range(15):
+        response = await ask(client, session)
+        assert response.status == 200
+        await read_until(response, "token")
+        response.close()
 
 
 async def test_results_come_in_the_order_of_their_calls(serve, llm):

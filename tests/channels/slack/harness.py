@@ -92,7 +92,9 @@ class SlackHarness:
 
     async def press(self, user, message, approve):
         shown, buttons = message.buttons
-        button = next(button for button in buttons if button["text"]["text"] == ("Approve" if approve else "Reject"))
+        button = next(
+            each for each in buttons if each["text"]["text"] in (("Approve", "Undo") if approve else ("Reject",))
+        )
         await self._deliver(self.slack.press(user, shown, button))
 
     def private(self, user):

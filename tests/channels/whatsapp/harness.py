@@ -79,7 +79,7 @@ class WhatsAppHarness:
 
     async def press(self, user, message, approve):
         shown, buttons = message.buttons
-        button = next(button for button in buttons if button["title"] == ("Approve" if approve else "Reject"))
+        button = next(each for each in buttons if each["title"] in (("Approve", "Undo") if approve else ("Reject",)))
         self._pressed_at.setdefault(user, len(self.meta.messages))
         await self.redeliver(self.meta.press(user, shown, button))
 

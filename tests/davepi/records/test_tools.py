@@ -68,7 +68,6 @@ async def test_reads_of_one_step_share_one_request(make_app, llm, backend):
         ("list_deal", {"sort": "value:desc"}, "amount"),
         ("search_deal", {"q": "cafe", "sort": "amount:desc"}, "list_deal with q and sort"),
         ("list_deal", {"filter": {"parentAccountId": {"$in": ["Acme"]}}}, "list_account"),
-        ("update_deal", {"id": "1" * 24, "record": {"parentAccountId": "Acme"}}, "list_account"),
         ("list_deal", {"filter": {"closedAt": {"$gte": 2026}}}, "ISO date"),
         ("list_deal", {"filter": {"$or": [{"createdAt": {"$lte": "2026-03"}}]}}, "ISO date"),
         ("update_deal", {"id": "1" * 24, "record": {"closedAt": "03/04/2026"}}, "ISO date"),

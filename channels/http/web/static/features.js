@@ -1,6 +1,7 @@
 // Each of these plugs into hooks.js. Pages are listed in this order.
 
-import "./approval_events.js";
+import "./approval.js";
+import "./changes.js";
 import "./chart.js";
 import "./profile.js";
 import "./table.js";
