@@ -3,7 +3,6 @@
 import asyncio
 import difflib
 import logging
-import uuid
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
@@ -54,10 +53,8 @@ async def check_model(subject: str, model: Model, dependencies: Dependencies) ->
 
 
 async def check_store(store: Store) -> list[Check]:
-    await store.put(name := f"doctor:{uuid.uuid4()}", b"ok", 60)
-    if await store.take(name) == b"ok":
-        return [Check("Store", True, "writes and reads")]
-    return [Check("Store", False, "lost what was just written. Check STORE_URL.")]
+    fault = await store.fault(thorough=True)
+    return [Check("Store", not fault, f"{fault}. Check STORE_URL." if fault else "writes and reads")]
 
 
 class PatternCheck:

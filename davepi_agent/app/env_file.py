@@ -5,13 +5,13 @@ import os
 import re
 import ssl
 import sys
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from dotenv.parser import parse_stream
 
 from davepi_agent.core.errors import ConfigError
+from davepi_agent.core.network import add_authorities
 from davepi_agent.core.settings import NETWORK_VARIABLES, read_text
 
 # Sentences, in which a # is as likely to be a part of the text as the start of a comment.
@@ -68,18 +68,16 @@ def export_for_libraries(file: EnvFile) -> None:
             # An empty one in lower case would win over ours.
             os.environ.pop(name, None)
             os.environ[name.upper()] = os.path.expanduser(value)
-    _trust_authorities(os.environ)
+    _trust_authorities()
 
 
-def _trust_authorities(variables: Mapping[str, str]) -> None:
+def _trust_authorities() -> None:
     """OpenSSL passes over a file that it cannot read, and aiohttp reads the variables only as it is imported."""
-    file, folder = variables.get("SSL_CERT_FILE"), variables.get("SSL_CERT_DIR")
-    if not file and not folder:
-        return
+    file = os.environ.get("SSL_CERT_FILE")
     connector = sys.modules.get("aiohttp.connector")
     context = connector._SSL_CONTEXT_VERIFIED if connector else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
-        context.load_verify_locations(file or None, folder or None)
+        add_authorities(context)
     except ssl.SSLError:
         raise ConfigError(f"SSL_CERT_FILE: {file} holds no certificate in PEM form.") from None
     except OSError as error:

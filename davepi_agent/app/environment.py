@@ -100,6 +100,9 @@ class Environment:
                 doubt = f"{name.upper()} is not a setting. Did you mean {meant[0].upper()}? Rename or remove it."
                 if name in self._file.values:
                     raise ConfigError(f".env: {doubt}")
+                # These hold the guards, and a container gets them all from its environment.
+                if name.startswith(("agent_", "davepi_agent_")):
+                    raise ConfigError(doubt)
                 self.doubts[name] = doubt
 
 

@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal
 
 from davepi_agent.core.concurrency.tasks import import_late
-from davepi_agent.core.network import proxy_for, why_unreachable
+from davepi_agent.core.network import httpx_context, proxy_for, why_unreachable
 
 from .failures import UNREACHABLE, Fault
 
@@ -68,7 +68,7 @@ def _connect(endpoint: Endpoint, sdk: ModuleType) -> SdkClient:
 
     # To aiohttp 0 means no cap, while None would mean 100. A redirect would carry the key to another host.
     limits = httpx2.Limits(max_connections=0, keepalive_expiry=KEEP_ALIVE_SECONDS)
-    transport = {"verify": httpx2.create_ssl_context(), "proxy": proxy_for(endpoint.url), "trust_env": False}
+    transport = {"verify": httpx_context(), "proxy": proxy_for(endpoint.url), "trust_env": False}
     client = (sdk.AsyncAnthropic if endpoint.sdk == "anthropic" else sdk.AsyncOpenAI)(
         api_key=endpoint.key,
         base_url=endpoint.url,

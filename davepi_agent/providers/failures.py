@@ -28,6 +28,8 @@ _OVERFLOW = (
     "context length of only",
     "maximum model length",
     "reduce the length of the messages",
+    # More than the account's tokens for a whole minute, so waiting cannot help. OpenAI says it with a 429.
+    "request too large for",
 )
 _STALE_REASONING = (
     "bound to a different conversation",
@@ -140,9 +142,8 @@ class Fault(Exception):
         if self.is_fumble:
             return unreadable_calls()
         if self.is_overflow:
-            return ContextOverflow(
-                "The conversation is too long for the model. Lower LLM_CONTEXT_TOKENS to its window."
-            )
+            limit = "the account's tokens per minute" if self.mentions("tokens per min") else "its window"
+            return ContextOverflow(f"The conversation is too long for the model. Lower LLM_CONTEXT_TOKENS to {limit}.")
         if self.is_out_of_credit:
             return ModelError("The model provider's account is out of credit.")
         return self._by_status(key_variable, url_variable)

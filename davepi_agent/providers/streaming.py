@@ -118,6 +118,7 @@ class StreamingModel:
             most = BUSY_ATTEMPTS if fault.is_busy else ATTEMPTS
         if spoke or not fault.is_transient or failures >= most or waited + wait > MAX_WAIT_SECONDS:
             error = fault.as_error(self._endpoint.key_variable, self._endpoint.url_variable)
+            error.transient = fault.is_transient
             if said:
                 error.add_note(said)
             raise error from None
@@ -208,7 +209,9 @@ class StreamingModel:
                     await response.aclose()
         except TimeoutError:
             if not reader.complete:
-                raise ModelTimeout(f"The model was silent for {self._silence:g} s (LLM_TIMEOUT_SECONDS).") from None
+                silent = ModelTimeout(f"The model was silent for {self._silence:g} s (LLM_TIMEOUT_SECONDS).")
+                silent.transient = True
+                raise silent from None
         except connection.read_errors as error:
             if not reader.complete:
                 raise Fault.cut(repr(error)) from None

@@ -8,6 +8,9 @@ COPY channels channels
 COPY templates templates
 RUN python -m venv /opt/davepi-agent \
     && /opt/davepi-agent/bin/pip install --no-cache-dir -c constraints.txt '.[redis]'
+# The brackets make agent.toml optional.
+COPY LICENSE agent.tom[l] /app/
+RUN chmod -R a+rX /app
 
 FROM python:3.14-slim
 # Charts are drawn with the machine's fonts.
@@ -16,12 +19,14 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home --home-dir /data agent
 COPY --from=build /opt/davepi-agent /opt/davepi-agent
+COPY --from=build /app /app
 # On this address the daemon starts only with AGENT_HTTP_TOKEN, per-user mode or AGENT_HTTP_PUBLIC.
 ENV PATH=/opt/davepi-agent/bin:$PATH AGENT_HTTP_HOST=0.0.0.0 PORT=5070
+ENV STORE_URL=file:/data/davepi-agent-store.json
 USER 10001
-# Without STORE_URL, the SQLite file is kept here.
-WORKDIR /data
+WORKDIR /app
 VOLUME /data
 EXPOSE 5070 5061 5062
-HEALTHCHECK CMD ["python", "-c", "import os, urllib.request as r; r.urlopen(f'http://127.0.0.1:{os.environ[\"PORT\"]}/health')"]
+# With http.client, because urllib would send this to HTTP_PROXY.
+HEALTHCHECK CMD python -c "import http.client as h; c = h.HTTPConnection('127.0.0.1', ${AGENT_HTTP_PORT:-$PORT}); c.request('GET', '/health'); exit(c.getresponse().status != 200)"
 CMD ["davepi-agent", "serve"]

@@ -51,6 +51,7 @@ async def test_calls_from_a_cut_stream_are_never_returned(llm, talk_to, provider
         (stop("refusal"), ModelRefused, "declined"),
         (overflow(), ContextOverflow, "LLM_CONTEXT_TOKENS"),
         (fail(413), ContextOverflow, "too long"),
+        (fail(429, message="Request too large for x on tokens per min (TPM)"), ContextOverflow, "per minute"),
         (fail(400), RequestRefused, "refused the request"),
         (fail(402), ModelError, "out of credit"),
         (fail(404), ModelError, "LLM_MODEL"),
