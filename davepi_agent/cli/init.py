@@ -87,4 +87,4 @@ def _zone(answer: str) -> str:
 
 def _quoted(value: str) -> str:
     escaped = value.strip().replace("\\", "\\\\").replace("'", "\\'")
-    return f"'{escaped}'" if any(character in escaped for character in " #'\"\\") else escaped
+    return f"'{escaped}'" if any(character in escaped for character in " #$'\"\\") else escaped

@@ -16,6 +16,9 @@ def run(command: Coroutine[Any, Any, int | None]) -> NoReturn:
     """Exit with the command's code. Our own errors are shown as a sentence, never as a traceback."""
     from davepi_agent.core.errors import AgentError, ConfigError
 
+    from . import lazy_packages
+
+    lazy_packages.install()
     if sys.platform == "win32":
         from asyncio import run as run_loop
     else:

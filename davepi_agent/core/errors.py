@@ -81,6 +81,8 @@ class Unavailable(AgentError):
 
 class ModelError(AgentError):
     code = "MODEL_ERROR"
+    # The same request may well succeed.
+    transient = False
 
 
 class ModelTimeout(ModelError):

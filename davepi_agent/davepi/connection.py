@@ -5,7 +5,7 @@ import contextlib
 import logging
 
 from davepi_agent.core.callers import Access, Caller
-from davepi_agent.core.concurrency.tasks import Tasks
+from davepi_agent.core.concurrency.tasks import Tasks, import_late
 from davepi_agent.core.errors import AgentError, BackendUnreachable
 from davepi_agent.core.store import Store
 from davepi_agent.core.tools import Toolset
@@ -152,6 +152,8 @@ async def connect(
     """
     links = None
     if settings.agent_auth_mode == "per-user":
+        # With the cryptography under it, this takes 10 MB that the other modes have no use for.
+        await import_late("jwt")
         secret = settings.agent_session_secret
         links = Links(store, Vault(secret.get_secret_value() if secret else None))
         await import_js_store(store_url, links)

@@ -2,8 +2,6 @@
 
 import time
 
-import jwt
-
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.channel import Check
 from davepi_agent.core.errors import BackendError, BackendUnauthorized
@@ -80,6 +78,8 @@ async def _check_client_id(backend: Backend, client_id: str, description: bytes)
 
 
 async def _check_bearer(backend: Backend, path: str, bearer: str) -> Check:
+    import jwt
+
     reply = await backend.http.request("POST", path, Credential(bearer), b'{"jsonrpc":"2.0","id":1,"method":"ping"}')
     if reply.status in (401, 403):
         return Check("DAVEPI_BEARER", False, f"refused: it is wrong, expired or revoked. {USE_A_KEY}")

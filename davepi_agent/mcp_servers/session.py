@@ -16,7 +16,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeou
 
 from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.errors import BackendError, BackendTimeout, BackendUnreachable, ToolError
-from davepi_agent.core.network import proxy_for, why_unreachable
+from davepi_agent.core.network import httpx_context, proxy_for, why_unreachable
 from davepi_agent.core.settings import NETWORK_VARIABLES, inherited
 from davepi_agent.core.tools import Tool
 
@@ -44,7 +44,7 @@ class ServerSession:
             if entry.url:
                 http = await asyncio.to_thread(
                     httpx2.AsyncClient,
-                    verify=await asyncio.to_thread(httpx2.create_ssl_context),
+                    verify=await asyncio.to_thread(httpx_context),
                     proxy=proxy_for(str(entry.url)),
                     trust_env=False,
                     headers=entry.headers,

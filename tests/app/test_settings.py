@@ -115,6 +115,13 @@ def test_a_hash_never_cuts_a_prompt_silently(tmp_path, written, read, doubted):
     assert bool(Environment().doubts) is doubted
 
 
+@pytest.mark.parametrize("name", ["AGENT_WRITE", "AGENT_DENY_TOOLS", "DAVEPI_AGENT_WRITES"])
+def test_a_mistyped_guard_is_refused_in_the_environment_too(monkeypatch, name):
+    monkeypatch.setenv(name, "deny")
+    with pytest.raises(ConfigError, match=f"{name} is not a setting"):
+        Environment().read(Settings)
+
+
 def test_an_authority_that_cannot_be_read_is_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
     with pytest.raises(ConfigError, match=r"SSL_CERT_FILE.*missing"):

@@ -150,10 +150,10 @@ async def test_doctor_gives_the_fix_for_each_failure(command, backend, owner):
 
 async def test_doctor_notices_a_misspelt_name_and_a_missing_backend(command, llm):
     llm.script(call("ping"))
-    code, out, _ = await command("doctor", davepi_url=None, davepi_bearer=None, agent_http_tokn="s", **llm.settings())
+    code, out, _ = await command("doctor", davepi_url=None, davepi_bearer=None, llm_temprature=1, **llm.settings())
     assert code == 1
     assert "FAIL dAvePi: DAVEPI_URL is not set" in out
-    assert "Did you mean AGENT_HTTP_TOKEN?" in out
+    assert "Did you mean LLM_TEMPERATURE?" in out
 
 
 async def test_doctor_tells_a_running_agent_from_a_port_that_is_taken(command, llm, make_app):

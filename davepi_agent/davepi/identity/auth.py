@@ -3,8 +3,6 @@
 import logging
 import time
 
-import jwt
-
 from davepi_agent.core.codec import JsonObject, encode
 from davepi_agent.core.errors import BackendError
 
@@ -16,12 +14,16 @@ log = logging.getLogger(__name__)
 
 
 def claims(access_token: str) -> JsonObject:
+    import jwt
+
     # The backend checks the signature. We only want to know whose the token is, and when it ends.
     return jwt.decode(access_token, options={"verify_signature": False})
 
 
 def granted(reply: HttpResponse) -> Grant:
     """The tokens in the reply to a login or a refresh."""
+    import jwt
+
     try:
         body, now = reply.json(), time.time()
         said = claims(body["accessToken"])

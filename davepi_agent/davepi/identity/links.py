@@ -5,9 +5,6 @@ import os
 import time
 from dataclasses import dataclass, field
 
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
 from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.store import Store, key
 
@@ -21,6 +18,8 @@ class Vault:
     """A value is bound to its store key, so one copied to another key does not open."""
 
     def __init__(self, secret: str | None) -> None:
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
         self._cipher = AESGCM(hashlib.sha256(f"davepi-agent vault:{secret}".encode()).digest()) if secret else None
 
     def seal(self, name: str, value: bytes) -> bytes:
@@ -31,6 +30,8 @@ class Vault:
 
     def open(self, name: str, stored: bytes | None) -> bytes | None:
         """None for a value that is absent, or was sealed under another secret."""
+        from cryptography.exceptions import InvalidTag
+
         if stored is None or not stored.startswith(_SEALED if self._cipher else _CLEAR):
             return None
         try:
