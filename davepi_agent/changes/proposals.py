@@ -182,7 +182,7 @@ class Proposals:
     def _progress(self, context: TurnContext) -> Callable[[ChangeSet], bool]:
         """Shows how a job gets on, and says when to stop waiting for it."""
         began = shown_at = moved_at = time.monotonic()
-        patience = WAIT_SECONDS if self.service.sweeping and context.request.resumable else math.inf
+        patience = WAIT_SECONDS if self.service.serving and context.request.resumable else math.inf
         status = ""
 
         def over(changes: ChangeSet) -> bool:

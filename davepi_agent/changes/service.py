@@ -30,19 +30,30 @@ class ChangeService:
     def __init__(self, sets: StoredSets, records: Records | None, tools: OtherTools) -> None:
         self.sets, self.records, self._tools = sets, records, tools
         # Whether this process stays up to finish a set that its turn no longer waits for.
-        self.sweeping = False
-        self._running: set[str] = set()
+        self.serving = False
+        self._running: dict[str, asyncio.Task[None]] = {}
+        # The running sets that were approved in this process.
+        self._own: set[str] = set()
         self._jobs, self._chores = Tasks(), Tasks()
         self._leaving = asyncio.Event()
 
-    def start(self) -> None:
-        self.sweeping = True
+    def sweep(self) -> None:
+        """From now on, take up every approved set that no process is applying."""
         self._chores.spawn(self._sweep())
 
+    def serve(self) -> None:
+        self.serving = True
+        self._chores.spawn(self._apply_retention())
+
     async def close(self) -> None:
-        self._leaving.set()
         await self._chores.close()
-        await self._jobs.close(CLOSE_SECONDS)
+        try:
+            # A daemon will be back. After a script or a command, nobody may come to finish its set.
+            if not self.serving and (own := [self._running[set_id] for set_id in self._own]):
+                await asyncio.wait(own)
+        finally:
+            self._leaving.set()
+            await self._jobs.close(CLOSE_SECONDS)
 
     async def card(self, owner: Caller | None, set_id: str) -> Card:
         return (await self.sets.get(owner, set_id)).card
@@ -84,10 +95,14 @@ class ChangeService:
 
     def resume(self, set_id: str) -> None:
         """Apply an approved set here, unless that is being done somewhere."""
+        if self._take_up(set_id):
+            self._own.add(set_id)
+
+    def _take_up(self, set_id: str) -> bool:
         if set_id not in self._running and not self._leaving.is_set():
-            self._running.add(set_id)
             # In a context of its own, since it belongs to no turn.
-            contextvars.Context().run(self._jobs.spawn, self._apply(set_id))
+            self._running[set_id] = contextvars.Context().run(self._jobs.spawn, self._apply(set_id))
+        return set_id in self._running
 
     async def _apply(self, set_id: str) -> None:
         store = self.sets.store
@@ -102,13 +117,20 @@ class ChangeService:
         except (Unavailable, LeaseLost) as error:
             log.debug("A change set is left to its holder, or to the next sweep: %s", error)
         finally:
-            self._running.discard(set_id)
+            del self._running[set_id]
+            self._own.discard(set_id)
 
     async def _sweep(self) -> None:
         while True:
             with contextlib.suppress(Unavailable):
                 for set_id, _ in await self.sets.store.ranked(APPLYING):
-                    self.resume(set_id)
+                    self._take_up(set_id)
+            await asyncio.sleep(SWEEP_SECONDS)
+
+    async def _apply_retention(self) -> None:
+        while True:
+            with contextlib.suppress(Unavailable):
+                return await self.sets.apply_retention()
             await asyncio.sleep(SWEEP_SECONDS)
 
 

@@ -20,7 +20,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 PAGE = 500
-EVERYONE, APPLYING = "change-sets", "change-sets-applying"
+EVERYONE, APPLYING, RETENTION = "change-sets", "change-sets-applying", "change-sets-retention"
 # However short the retention period, a set outlasts its own deadline and job.
 OPEN_SECONDS = 7 * 86_400
 LOGGED_STEPS = 20
@@ -122,6 +122,24 @@ class StoredSets:
     async def is_halted(self, set_id: str) -> bool:
         return await self.store.get(f"{set_key(set_id)}:halt") is not None
 
+    async def apply_retention(self) -> None:
+        """Make a changed AGENT_RETENTION_DAYS hold for the sets that are already stored."""
+        wanted = repr(float(self.retention_seconds)).encode()
+        if await self.store.get(RETENTION) == wanted:
+            return
+        indexes = {EVERYONE}
+        for set_id, _ in await self.store.ranked(EVERYONE):
+            if (found := await self.find(set_id)) and found.card.finished_at:
+                await self._expire(set_key(set_id), found.card.finished_at + self.retention_seconds - time.time())
+                indexes.add(key(EVERYONE, found.caller.identity))
+        for index in indexes:
+            await self.store.expire(index, self._open_seconds)
+        await self.store.put(RETENTION, wanted, None)
+
+    async def _expire(self, name: str, seconds: float) -> None:
+        for part in ("", ":steps", ":results", ":halt"):
+            await self.store.expire(name + part, seconds)
+
     @property
     def _open_seconds(self) -> float:
         return max(self.retention_seconds, OPEN_SECONDS)
@@ -132,8 +150,7 @@ class StoredSets:
     async def _announce(self, changed: ChangeSet) -> None:
         name = set_key(changed.id)
         if not changed.card.open:
-            for part in ("steps", "results"):
-                await self.store.append(f"{name}:{part}", [], self.retention_seconds)
+            await self._expire(name, self.retention_seconds)
         await self.store.publish(name, b"")
 
     async def _items(self, name: str, shape: type[T]) -> list[T]:

@@ -1,11 +1,13 @@
 """A schema whose hook refuses large amounts and alters codes, and short ways to change its records."""
 
+import asyncio
 import contextlib
 import json
 
+from davepi_agent.core.errors import Unavailable
 from davepi_agent.demo.backend.errors import ApiError
 from davepi_agent.demo.backend.rules import Rules
-from tests.fakes.llm import call, say
+from tests.fakes.llm import call
 from tests.turns import ask, of
 
 REFUSAL = "Refunds over 100 need a manager"
@@ -31,6 +33,18 @@ def update(resource, record_id, **record):
     return call(f"update_{resource}", {"id": record_id, "record": record})
 
 
+def bulk(sql, action="update", resource="refund", **more):
+    return call("change_records", {"resource": resource, "action": action, "sql": sql} | more)
+
+
+async def finished(app):
+    """The latest set's card, once it has ended."""
+    async with asyncio.timeout(30):
+        while (card := (await app.agent.changes.cards(None, None, 1))[0]).open:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+    return card
+
+
 def together(calls):
     first, *others = calls
     return sum(others, first)
@@ -51,12 +65,18 @@ class Turn:
 
 
 async def run(app, llm, step, decide=lambda _: True, conversation=None, **options):
-    llm.script(step, say("ok"))
+    # Once the script is spent the model says "ok". A turn that ends with a code would leave a second reply unused.
+    llm.script(step)
     return Turn(await ask(app, "go", conversation, decide, **options))
 
 
 async def crash(app):
     """Lose the process's memory with nothing saved on the way out, as `kill -9` would."""
+
+    async def gone(_):
+        raise Unavailable("The process is dead.")
+
     await app.store.close()
-    with contextlib.suppress(Exception):
+    app.store._run = gone
+    with contextlib.suppress(Unavailable):
         await app.close()

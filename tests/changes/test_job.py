@@ -5,12 +5,14 @@ import base64
 
 import pytest
 
+from davepi_agent import create_agent
 from davepi_agent.changes import job, proposals, service
 from davepi_agent.core.concurrency import leases
+from davepi_agent.davepi.client.backend import ToolRefused
 from tests.fakes.llm import call, say
 from tests.turns import ask, first, request_of, until, writes_to
 
-from .refunds import REFUSAL, add_refunds, amounts, crash, run, together, update
+from .refunds import REFUSAL, add_refunds, amounts, crash, finished, run, together, update
 
 
 @pytest.fixture(autouse=True)
@@ -26,13 +28,6 @@ def ids(backend, owner):
 
 def set_all(ids, amount=50):
     return together(update("refund", each, amount=amount) for each in ids)
-
-
-async def finished(app):
-    async with asyncio.timeout(30):
-        while (card := (await app.agent.changes.cards(None, None, 1))[0]).open:  # noqa: ASYNC110
-            await asyncio.sleep(0.01)
-    return card
 
 
 async def test_hooks_refuse_and_alter_and_a_failure_holds_back_the_rest(make_app, llm, backend, ids):
@@ -198,3 +193,39 @@ async def test_a_daemon_that_now_denies_writes_makes_none(make_app, llm, backend
     await app.close()
     await ask(app := await make_app(store_url="file:store.json", agent_writes="deny"), f"approve {code}")
     assert ((await finished(app)).counts, writes_to(backend)) == ({"skipped": 15}, [])
+
+
+async def test_deleting_the_conversation_is_no_stop(make_app, llm, backend, ids):
+    app, release = await make_app(agent_writes="allow"), backend.stall_next(tool="update_refund")
+    llm.script(set_all(ids))
+    request = await request_of(app, "go", "c")
+    async with app.agent.turn(request):
+        await until(lambda: writes_to(backend))
+        await app.agent.erase(request.conversation)
+    release.set()
+    assert (await finished(app)).counts == {"saved": 15}
+
+
+async def test_a_script_that_leaves_early_finishes_what_it_approved(base_settings, llm, backend, ids):
+    llm.script(set_all(ids))
+    async with await create_agent(**base_settings) as agent:
+        events = agent.stream("go", approve=lambda request: request.writes[14].change.action == "update")
+        while (await anext(events)).type != "approval_settled":
+            pass
+        await events.aclose()
+    assert amounts(backend) == [50] * 15
+
+
+async def test_a_database_failure_during_an_mcp_write_is_an_unknown_outcome(make_app, llm, ids, monkeypatch):
+    app = await make_app(davepi_write_api="mcp")
+    passing = app.davepi.backend.call
+
+    async def failing(caller, name, args):
+        if name == "create_refund":
+            raise ToolRefused("connection 4 to the database closed")
+        return await passing(caller, name, args)
+
+    monkeypatch.setattr(app.davepi.backend, "call", failing)
+    turn = await run(app, llm, call("create_refund", {"record": {"amount": 5}}))
+    assert turn.outcomes == ["unknown"]
+    assert "Outcome unknown" in turn.events[-1].message

@@ -228,7 +228,7 @@ class Planner:
             if name in resource.stored and (roles := resource.stored[name].acl.get(edit.verb))
         ]
         final = "The backend keeps no deleted record." * (edit.verb == "delete" and not resource.features.soft_delete)
-        subject = layout.subject(before or values) + FINAL * bool(final)
+        subject = layout.subject(stored.values if stored else values) + FINAL * bool(final)
         return Step(
             edit.tool,
             Change(edit.verb, subject, fields, tuple(notes)),
