@@ -144,7 +144,7 @@ class App:
         self.warm_up()
         self._tasks.spawn(self.store.fault())
         self._tasks.spawn(apply_retention(self.agent.conversations.store, self.settings.agent_retention_days * 86_400))
-        self._components.changes.start()
+        self._components.changes.serve()
         for clock in clocks.values():
             self._tasks.spawn(clock.keep_time())
 
@@ -153,6 +153,7 @@ class App:
         for doubt in self._environment.doubts.values():
             log.warning(doubt)
         self._tasks.spawn(self._components.patterns.log_failures())
+        self._components.changes.sweep()
         for model in self._components.models.in_use:
             self._tasks.spawn(model.start())
         for source in (self.davepi, self.servers):

@@ -41,6 +41,7 @@ from .turn import Turn, stop_topic, turn_topic, unheard_topic
 # Finished turns are kept for readers who come back, up to about this many bytes.
 KEPT_BYTES = 16_000_000
 HANDOVER_SECONDS, HANG_UP_SECONDS = 5, 1
+ERASED = b"erased"
 Observer = Callable[[Turn], contextlib.AbstractContextManager[object]]
 
 
@@ -104,7 +105,8 @@ class AgentEngine:
         return await self.changes.halt_in(ref) or stopped
 
     async def erase(self, ref: ConversationRef) -> None:
-        await self.stop(ref)
+        # Not a Stop: what was approved there is still applied.
+        await self._store.publish(stop_topic(ref), ERASED)
         for turn_id in await self.conversations.delete(ref, HANDOVER_SECONDS):
             self._finished.pop(topic := turn_topic(ref.caller.identity, turn_id), None)
             if self._store.shared:
@@ -219,11 +221,12 @@ class AgentEngine:
             else:
                 self._chores.spawn(relay.count_as_listener(turn))
 
+        def on_stop(message: bytes) -> None:
+            turn.stop(Cancelled("The conversation was deleted.") if message == ERASED else None)
+
         if lease and turn.request.conversation:
             lease.on_lost = lambda: turn.stop(LeaseLost("The lease on the conversation ran out."))
-            await held.enter_async_context(
-                self._store.subscribe(stop_topic(turn.request.conversation), lambda _: turn.stop())
-            )
+            await held.enter_async_context(self._store.subscribe(stop_topic(turn.request.conversation), on_stop))
         if self._store.shared:
             await held.enter_async_context(self._store.subscribe(topic, on_message))
             if not turn.request.in_session:

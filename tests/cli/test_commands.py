@@ -16,6 +16,7 @@ from davepi_agent.app.settings import Settings
 from davepi_agent.cli import main
 from davepi_agent.demo.tour import QUESTIONS
 from davepi_agent.providers.settings import ModelSettings
+from tests.changes.refunds import run
 from tests.fakes.llm import KEY, call, fail, hold, say
 from tests.turns import code_in, until, writes_to
 
@@ -191,3 +192,16 @@ def test_init_writes_a_private_env_and_never_over_one(tmp_path):
     before = (tmp_path / ".env").read_bytes()
     assert CliRunner().invoke(main, ["init"], input=answers).exit_code == 1
     assert (tmp_path / ".env").read_bytes() == before
+
+
+async def test_changes_lists_the_log_and_shows_one_set(make_app, command, llm):
+    store = {"store_url": "file:store.json"}
+    assert await command("changes", **store) == (0, "", "Nothing has been changed.\n")
+    card = (
+        await run(await make_app(**store), llm, call("create_account", {"record": {"accountName": "No\x9bva"}}))
+    ).card
+    _, out, _ = await command("changes", card.id.lower(), **store)
+    assert re.match(rf"{card.id}\t[-\d :]+\thttp:local\tCreate 1 account record\tApproved. Saved.", out)
+    assert 'name: "No\ufffdva"' in out
+    _, out, _ = await command("changes", card.id, "--csv", **store)
+    assert out.splitlines()[1].endswith(",accountName,,No\x9bva,No\x9bva,saved,")

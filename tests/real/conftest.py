@@ -43,11 +43,11 @@ def real_url():
 
 @pytest.fixture
 async def register(real_url):
-    async def new_tenant():
+    async def new_tenant(**key):
         user = {"first_name": "A", "last_name": "B", "email": f"{uuid.uuid4().hex}@example.com", "password": PASSWORD}
         async with session.post("/register", json=user) as response:
             signed_in = {"Authorization": f"Bearer {(await response.json())['accessToken']}"}
-        async with session.post("/api/auth/api-keys", json={"name": "test"}, headers=signed_in) as response:
+        async with session.post("/api/auth/api-keys", json={"name": "test"} | key, headers=signed_in) as response:
             return Tenant(session, user["email"], (await response.json())["key"])
 
     async with aiohttp.ClientSession(real_url, raise_for_status=True) as session:

@@ -167,16 +167,15 @@ async def test_a_code_runs_each_write_once(chat, tenant, deal):
     assert await by_code(("restore_deal", named)) == [moved]
 
 
-async def test_a_record_changed_while_the_person_decides_is_asked_about_again(chat, tenant, deal):
+async def test_a_record_changed_while_the_person_decides_is_skipped(chat, tenant, deal):
     [made] = await tenant.create("deal", deal)
-    decisions = [True, False]
 
     async def meddle():
         await tenant.batch([("update_deal", {"id": made["_id"], "record": {"amount": 99}})])
-        return decisions.pop(0)
+        return True
 
     answer = await chat.ask(("update_deal", {"id": made["_id"], "record": {"amount": 7}}), decide=meddle)
-    assert [asked["changes"][0]["fields"][0]["before"] for asked in answer.of("pending_approval")] == [10.5, 99]
+    assert answer.of("change_set")[-1]["changeSet"]["counts"] == {"skipped": 1}
     assert (await tenant.rows("deal"))[0]["amount"] == 99
 
 
@@ -193,8 +192,8 @@ async def test_states_and_files(chat, tenant, deal):
         decide=yes,
     )
     forced, skipped, _, fetched, found, removed = answer.results
-    assert "stage" in forced["warning"] and "INVALID_TRANSITION" in str(skipped)
-    assert (fetched["meta"]["originalName"], found["totalResults"], removed) == ("a.png", 1, {"acknowledged": True})
+    assert 'is not saved as "won"' in forced["notes"][0] and "cannot go from draft" in str(skipped)
+    assert (fetched["meta"]["originalName"], found["totalResults"], removed) == ("a.png", 1, {"outcome": "saved"})
 
 
 async def test_a_day_is_the_persons_whole_day(chat, tenant, deal):
