@@ -8,10 +8,7 @@ from davepi_agent.core.channel import Destination
 from davepi_agent.core.codec import compact
 from davepi_agent.core.parts import Quote
 from davepi_agent.core.requests import MAX_FILES, MAX_TEXT_LENGTH
-from davepi_agent.render.splitting import utf16_length
 
-# An app that finds no space to split a long text at cuts it here, in the middle of a word.
-CUT_LENGTH = 4096
 # A recent message is known by its id, but an edit of an old one would have it answered a second time.
 EDIT_SECONDS = 86_400
 _SIGN_IN_LINK = re.compile(r"/link/[\w-]{20,}")
@@ -82,6 +79,8 @@ class Incoming:
     edited: bool = False
     # More is likely to follow at once, as after one piece of a long text or one photo of an album.
     unfinished: bool = False
+    # The app has cut the text at its length limit, perhaps in the middle of a word.
+    cut_short: bool = False
 
     @property
     def has_words(self) -> bool:
@@ -93,7 +92,7 @@ class Incoming:
 
     def joined(self, later: "Incoming") -> "Incoming | None":
         """The two as one message, or None if one could not hold them."""
-        gap = "" if self.unfinished and utf16_length(self.text.rsplit("\n", 1)[-1]) >= CUT_LENGTH else "\n"
+        gap = "" if self.cut_short else "\n"
         text = gap.join(filter(None, (self.text, later.text)))
         quotes, files = tuple(dict.fromkeys(self.quotes + later.quotes)), tuple(dict.fromkeys(self.files + later.files))
         if later.reply_to not in ("", self.reply_to) or len(files) > MAX_FILES:
@@ -101,7 +100,8 @@ class Incoming:
         if len(text) + sum(len(quote.text) for quote in quotes) > MAX_TEXT_LENGTH // 2:
             return None
         unread = self.attachment or later.attachment
-        return replace(self, text=text, quotes=quotes, files=files, attachment=unread, unfinished=later.unfinished)
+        whole = replace(self, text=text, quotes=quotes, files=files, attachment=unread)
+        return replace(whole, unfinished=later.unfinished, cut_short=later.cut_short)
 
     @property
     def origin(self) -> Destination:

@@ -122,7 +122,9 @@ class Surroundings:
 def _unknown(earlier: list[Earlier], known: list[DialogueLine]) -> list[Earlier]:
     """Without what the model has read already, and what came before a fresh start."""
     start = max((at + 1 for at, each in enumerate(earlier) if each.text == STARTED_ANEW and not each.chosen), default=0)
-    read = "".join(_gist(plain(line.content) if line.role == "assistant" else line.content) for line in known)
+    read = "".join(
+        _gist(line.content) + (_gist(plain(line.content)) if line.role == "assistant" else "") for line in known
+    )
     files = {part.id for line in known for part in line.parts if isinstance(part, File)}
     found = []
     for each in earlier[start:]:

@@ -7,6 +7,7 @@ from telegram import User
 
 from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.parts import Quote
+from davepi_agent.render.splitting import utf16_length
 
 from ..delivery import Attachment, Incoming
 from ..delivery.incoming import EDIT_SECONDS, label
@@ -15,7 +16,7 @@ from . import content
 _COMMAND = re.compile(r"/(\w+)(?:@(\w+))?\s*(.*)", re.DOTALL)
 COMMANDS = ("ask", "new", "stop", "help", "start", "unlink")
 # The apps split a long text at a line break or a space in the second half of a message.
-SPLIT_LENGTH = 2000
+SPLIT_LENGTH, TEXT_LENGTH = 2000, 4096
 FOLLOW_SECONDS = 3
 
 
@@ -78,6 +79,7 @@ class Parser:
             files=files + their_files,
             edited=edited,
             unfinished=unfinished,
+            cut_short=utf16_length(message.get("text", "")) >= TEXT_LENGTH and text[-1:] == written[-1:],
         )
 
     def _reply_context(self, message: JsonObject) -> tuple[list[Quote], tuple[Attachment, ...]]:

@@ -9,7 +9,7 @@ from functools import partial
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.errors import InvalidRequest, NotAllowed, NotFound
-from davepi_agent.core.parts import File
+from davepi_agent.core.parts import File, Part
 from davepi_agent.core.requests import MAX_FILES, ConversationRef, Upload, require_size
 from davepi_agent.core.store import Store, key
 
@@ -52,8 +52,11 @@ class FileStore:
     store: Store
     visitors_may_send: bool = False
 
+    def allows(self, caller: Caller) -> bool:
+        return caller.kind != "visitor" or self.visitors_may_send
+
     def require_allowed(self, caller: Caller, count: int = 1) -> None:
-        if count and caller.kind == "visitor" and not self.visitors_may_send:
+        if count and not self.allows(caller):
             raise NotAllowed(NO_VISITORS)
         if count > MAX_FILES:
             raise InvalidRequest(f"A message may have {MAX_FILES} files, and this has {count}. Send them in parts.")
@@ -93,7 +96,7 @@ class FileStore:
         name = _file_key(ref, part.id)
         try:
             stored = StoredFile(part, tuple(tables), await self._write(name, blobs, ttl))
-            files = [*index.files, stored]
+            files = [*(each for each in index.files if each.part.id != part.id), stored]
             await self.store.put(f"{ref.key}:files", encode(FileIndex(files[-KEPT_FILES:], index.tables)), ttl)
         except BaseException:
             # Deleting the conversation would not find what the index does not name.
@@ -137,6 +140,12 @@ class FileStore:
         if len(pieces) < (count or 1):
             raise NotFound("The file is no longer stored. Please send it again.")
         return b"".join(pieces)
+
+
+def sent_elsewhere(part: Part) -> Part:
+    """For a copy in another conversation, where the names of the file's tables would mean other tables."""
+    text = "it was sent in another chat. To use it here, ask the person to send it again."
+    return File(part.id, part.name, size=part.size, text=text) if isinstance(part, File) else part
 
 
 def upload_key(caller: Caller, file_id: str) -> str:

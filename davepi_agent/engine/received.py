@@ -18,12 +18,14 @@ class Received:
     parts: list[Part] = field(default_factory=list)
     # For the sender, in plain text.
     notices: list[str] = field(default_factory=list)
-    readable: bool = False
 
-    def add(self, file: File, readable: bool) -> None:
+    @property
+    def readable(self) -> bool:
+        return any(isinstance(part, File) and part.kind != "other" for part in self.parts)
+
+    def add(self, file: File) -> None:
         self.parts.append(file)
         self.notices += [f"{file.name}: {file.notice}"] * bool(file.notice)
-        self.readable |= readable
 
 
 class Intake(Protocol):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import date
+from datetime import date, timedelta
 from typing import Any, Literal
 
 from davepi_agent.core.codec import Json, compact
@@ -20,6 +20,9 @@ _POSTCODE = r"zip|zipcode|post ?code|postal|plz|postleitzahl|cp|cap|cep"
 _CODE = re.compile(rf"\b({_POSTCODE}|phone|tel|telefon|telephone|mobile|fax|sku|ean|upc|gtin|isbn|iban)( \w{{2,6}})?$")
 _AMOUNT = re.compile(r"\b(count|sales|price|cost|total|qty|amount|bill|market)\b")
 _PLAIN = re.compile(r"\b(id|year|jahr|no|nr|number|code)$")
+_DATE, _EVENT = re.compile(r"\bdate$|^date\b|datum$|^fecha\b"), re.compile(r"(\b(at|on|due|day|since|until)|ed)$")
+# A date that has lost its format is a count of days. These are the years 1970 to 2049.
+_DAY_ZERO, _DAY_NUMBERS = date(1899, 12, 30), range(25_569, 54_789)
 _TRUTHS = {"true": True, "false": False, "wahr": True, "falsch": False, "vrai": True, "faux": False}
 # A column with fewer odd values than this share was meant as numbers or dates.
 ODD_SHARE = 0.34
@@ -89,6 +92,12 @@ def finish(found: Draft, file_ways: dict[Kind, int]) -> list[tuple[Column, list[
     values = [found.readings[cell][way] if cell in found.readings else _native(cell) for cell in found.cells]
     if kind == "date":
         return [(replace(column, kind="date"), values)]
+    words = _words(column.key)
+    if (_DATE.search(words) or _EVENT.search(words)) and (days := _as_days(values)):
+        if _DATE.search(words) and not _AMOUNT.search(words) and not words.endswith("to date"):
+            found.warnings.append(f"{name} held a spreadsheet's day numbers, which are read as dates.")
+            return [(replace(column, kind="date"), days)]
+        found.warnings.append(f"{name} may hold dates, as days since {_DAY_ZERO}. Ask the person if it matters.")
     return _with_units(found, [value if value is None else _whole(value) for value in values])
 
 
@@ -131,6 +140,12 @@ def _with_units(found: Draft, values: list[Json]) -> list[tuple[Column, list[Jso
         found.warnings.append(f"{name} is written with {unit}, which several currencies use.")
         unit = ""
     return [(replace(column, kind="money", currency=unit), values)]
+
+
+def _as_days(values: list[Json]) -> list[Json]:
+    if not all(value is None or (value.is_integer() and int(value) in _DAY_NUMBERS) for value in values):
+        return []
+    return [value and (_DAY_ZERO + timedelta(value)).isoformat() for value in values]
 
 
 def _native(cell: Cell) -> Json:

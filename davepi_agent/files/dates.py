@@ -5,6 +5,8 @@ from datetime import date, datetime, time
 from functools import cache
 from typing import NamedTuple
 
+from .grids import AS_ASCII
+
 LANGUAGES = ("en", "de", "fr", "es", "it", "nl", "pt", "sv", "da", "nb", "pl")
 # As spreadsheets read a year of two digits.
 LAST_SHORT_YEAR = 49
@@ -34,7 +36,7 @@ class WrittenDate(NamedTuple):
 def read_date(text: str) -> WrittenDate | None:
     if len(text) > _LONGEST:
         return None
-    text = " ".join(text.split())
+    text = " ".join(text.translate(AS_ASCII).split())
     if _ISO.fullmatch(text):
         try:
             moment = datetime.fromisoformat(re.sub(r" (?=[Z+-])", "", text.replace("UTC", "Z"))).isoformat()

@@ -18,7 +18,7 @@ _GUARDED = re.compile(r"""="(.*)"|'([-=+@\d].*)(?<!')""", re.DOTALL)
 
 
 def grid(text: str) -> Grid:
-    text = text.rstrip("\x1a")
+    text = text.rstrip("\x1a").replace("\0", "").replace("\xa0", " ")
     if named := _SEPARATOR.match(text):
         delimiter, text = named[1], text[named.end() :]
     else:

@@ -10,13 +10,18 @@ PNG_BYTES = 2**20
 MAX_TEXT_LENGTH = 200_000
 # The least that any provider takes of a PDF itself.
 PDF_PAGES, PDF_BYTES = 100, 10 * 2**20
+# Those that office programs save in. Among all, a short file is often taken for a rare one.
+ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "mac-roman", "koi8-r", "cp874"),
+    *("cp932", "euc-jp", "cp949", "gb18030", "big5hkscs", *(f"cp{page}" for page in range(1250, 1258))),
+)
 
 
 def decoded(data: bytes) -> str | None:
     """None if it is not text."""
     import chardet
 
-    encoding = chardet.detect(data, max_bytes=len(data))["encoding"]
+    encoding = chardet.detect(data, max_bytes=len(data), include_encodings=ENCODINGS)["encoding"]
     return data.decode(encoding) if encoding else None
 
 

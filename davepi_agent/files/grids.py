@@ -6,6 +6,8 @@ from datetime import date
 from .contents import Unreadable
 
 MAX_ROWS, MAX_COLUMNS = 500_000, 500
+# Full-width digits and marks, as an East Asian keyboard types them, and the dashes that stand for a minus.
+AS_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | dict.fromkeys(map(ord, "−–"), ord("-"))
 # Text has no spaces around it, and an empty cell is None. A datetime is a date too.
 Cell = str | float | bool | date | None
 

@@ -1,9 +1,12 @@
 """Reads the files of a message into its parts, and gives the model and the tools what they need of them later."""
 
 import itertools
+import mimetypes
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
+
+import filetype
 
 from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.context import TurnContext
@@ -11,26 +14,23 @@ from davepi_agent.core.errors import InvalidRequest, NotFound, ToolError
 from davepi_agent.core.events import Status
 from davepi_agent.core.messages import Message, UserMessage
 from davepi_agent.core.model import Media, Model
-from davepi_agent.core.parts import File, Text, quoted
+from davepi_agent.core.parts import File, Text
 from davepi_agent.core.requests import Upload, require_size
 from davepi_agent.engine.conversations import StoredConversations
 from davepi_agent.engine.file_store import FileIndex, StoredFile
 from davepi_agent.engine.received import Received
 
 from .contents import Contents, Sheet, Unreadable
-from .descriptions import excerpt, sheets_text
+from .descriptions import Room, described, excerpt, heard, unread
 from .parser import FileParser
 from .settings import FileSettings
 from .transcription import is_audio, transcribe
 
 NAME_LENGTH = 120
-TEXT_LENGTH = 120_000
-IMAGE_TOKENS, PAGE_TOKENS = 1600, 2500
 # The least that any provider takes in one request.
 MAX_MEDIA, MEDIA_BYTES = 20, 20 * 2**20
 # A file's blobs are the file itself, its `Contents`, and then the blobs that those name.
 ORIGINAL, CONTENTS, FIRST_DERIVED = 0, 1, 2
-NO_TEXT = "It is a scan with no text in it, and too long to be read as pictures. Send fewer pages."
 UNSEEN = "(You cannot see this file. Do not guess what it shows.)"
 
 
@@ -48,19 +48,24 @@ class FileIntake:
         self._store, self._parser = conversations.files, FileParser()
 
     async def receive(self, context: TurnContext, received: Received) -> None:
-        index = await self._index(context)
+        index, count = await self._index(context), len(context.request.files)
+        # All the files of a message share about a third of the model's window.
+        room = Room(self._model.context_tokens // 3 // count, MEDIA_BYTES // count)
         for upload in context.request.files:
-            if known := index.find(upload.id):
-                received.add(known.part, readable=known.part.kind != "other")
-                continue
-            part = File(upload.id, _unique(upload.name, index))
+            known = index.find(upload.id)
+            part = known.part if known else File(upload.id, _unique(upload.name, index))
             context.emit(Status(f"Reading {part.name}…"))
             try:
-                data = await upload.read()
-                require_size(len(data))
-                await self._take(context, upload, replace(part, size=len(data)), data, received)
+                # What failed before, as a transcription may, is tried again.
+                file = known if known and part.kind != "other" else await self._take(context, upload, part)
+                contents = decode(Contents, await self._blob(context, file, CONTENTS))
             except (InvalidRequest, NotFound, ToolError) as error:
-                received.add(_unread(part, str(error)), readable=False)
+                received.add(unread(part, str(error)))
+                continue
+            received.add(described(file.part, contents, file.tables, upload, room))
+            if upload.voice and contents.kind == "audio":
+                received.parts.append(Text(contents.text[: room.characters]))
+                received.notices.append(heard(contents.text))
 
     async def media(self, context: TurnContext, messages: Sequence[Message]) -> dict[str, Media]:
         files = [file for message in messages if isinstance(message, UserMessage) for file in message.files]
@@ -86,65 +91,42 @@ class FileIntake:
         position, contents = file.tables.index(name), decode(Contents, await self._blob(context, file, CONTENTS))
         return file.part, contents.sheets[position], await self._blob(context, file, FIRST_DERIVED + position)
 
-    async def original(self, context: TurnContext, name: str) -> tuple[File, bytes]:
-        """A file as it was sent, for a change that may be applied after the turn."""
+    async def original(self, context: TurnContext, name: str) -> tuple[str, str, bytes]:
+        """A file's name, media type and bytes as they were sent, for a change that may be applied after the turn."""
         if context.request.conversation is None:
             raise ToolError("Files are only kept in a stored conversation. Ask the person to send it again in one.")
         index = await self._index(context)
         if (file := index.find(name)) is None:
             raise ToolError(f"No file {name!r}. Received here: {[each.part.name for each in index.files[-10:]]}.")
-        return file.part, await self._blob(context, file, ORIGINAL)
+        part, data = file.part, await self._blob(context, file, ORIGINAL)
+        # A CSV may happen to begin with the mark of another format.
+        sniffed = None if part.kind in ("sheet", "text") and b"\0" not in data[:4096] else filetype.guess_mime(data)
+        named = mimetypes.guess_file_type(part.name)[0]
+        generic = sniffed in (None, "application/zip")
+        return part.name, (generic and named) or sniffed or "application/octet-stream", data
 
-    async def _take(self, context: TurnContext, upload: Upload, part: File, data: bytes, received: Received) -> None:
-        index, blobs, tables = await self._index(context), list[bytes](), list[str]()
+    async def _take(self, context: TurnContext, upload: Upload, part: File) -> StoredFile:
+        require_size(len(data := await upload.read()))
         if upload.voice or is_audio(data):
-            contents = await self._hear(data)
+            contents, derived = await self._hear(data), list[bytes]()
         else:
-            contents, blobs = await self._parser.parse(part.name, data)
-            tables = [f"f{index.tables + n}" for n, _ in enumerate(contents.sheets, 1)]
-        # All the files of a message share about a third of the model's window.
-        count = len(context.request.files)
-        tokens = self._model.context_tokens // 3 // count
-        part, length = replace(part, kind=contents.kind), min(tokens * 3, TEXT_LENGTH)
-        text, limit = excerpt(contents.text, length)
-        if contents.problem:
-            part = _unread(part, contents.problem)
-        elif contents.kind == "sheet":
-            part = replace(part, text=sheets_text(contents.sheets, tables))
-        elif contents.kind == "audio" and upload.voice:
-            part = replace(part, text="the speaker's voice note. Its transcript follows, and may have errors.")
-        elif contents.kind == "image":
-            part = replace(part, media_tokens=IMAGE_TOKENS)
-        elif contents.media_type and contents.pages * PAGE_TOKENS <= tokens and part.size <= MEDIA_BYTES // count:
-            part = replace(part, media_tokens=contents.pages * PAGE_TOKENS)
-        elif contents.kind == "pdf" and not text:
-            part = _unread(part, NO_TEXT)
-        else:
-            part = replace(
-                part, text=f"its {'transcript' if contents.kind == 'audio' else 'text'} is\n{text}", notice=limit
-            )
-        if upload.quoted:
-            part = replace(part, text=f"(from someone else's message) {part.text}".strip())
+            contents, derived = await self._parser.parse(part.name, data)
+        index, blobs = await self._index(context), [data, encode(contents), *derived]
+        part = replace(part, kind=contents.kind, size=len(data))
+        tables = tuple(f"f{index.tables + n}" for n, _ in enumerate(contents.sheets, 1))
         index.tables += len(tables)
-        await self._keep(context, part, tables, [data, encode(replace(contents, text=text)), *blobs])
-        received.add(part, readable=part.kind != "other")
-        if part.kind == "audio":
-            received.notices.append(f"Heard: “{contents.text[:length]}”")
-            received.parts += [Text(contents.text[:length])] * upload.voice
+        if ref := context.request.conversation:
+            await self._store.keep(ref, index, part, tables, blobs, self._conversations.lifetime(ref))
+        else:
+            index.files.append(StoredFile(part, tables, ()))
+            context.local(_TurnFiles, _TurnFiles).blobs[part.id] = blobs
+        return index.files[-1]
 
     async def _hear(self, data: bytes) -> Contents:
         try:
             return Contents("audio", text=await transcribe(self._settings, data))
         except Unreadable as error:
             return Contents(problem=str(error))
-
-    async def _keep(self, context: TurnContext, part: File, tables: Sequence[str], blobs: Sequence[bytes]) -> None:
-        index = await self._index(context)
-        if ref := context.request.conversation:
-            await self._store.keep(ref, index, part, tables, blobs, self._conversations.lifetime(ref))
-        else:
-            index.files.append(StoredFile(part, tuple(tables), ()))
-            context.local(_TurnFiles, _TurnFiles).blobs[part.id] = blobs
 
     async def _index(self, context: TurnContext) -> FileIndex:
         held, ref = context.local(_TurnFiles, _TurnFiles), context.request.conversation
@@ -168,13 +150,8 @@ class FileIntake:
             data = await self._blob(context, file, FIRST_DERIVED if part.kind == "image" else ORIGINAL)
         except ToolError:
             return None
-        return Media(part.name, contents.media_type, data, f"Its text:\n{contents.text}" if contents.text else UNSEEN)
-
-
-def _unread(part: File, problem: str) -> File:
-    return replace(
-        part, kind="other", text=f"it could not be read, and the person is told:\n{quoted(problem)}", notice=problem
-    )
+        text = excerpt(contents.text, Room(part.media_tokens * 2, 0).characters)[0]
+        return Media(part.name, contents.media_type, data, f"Its text:\n{text}" if text else UNSEEN)
 
 
 def _unique(name: str, index: FileIndex) -> str:

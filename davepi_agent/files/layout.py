@@ -18,6 +18,8 @@ _TOTAL = (
 )
 _IS_TOTAL, _HAS_TOTAL = re.compile(rf"({_TOTAL})\W*", re.IGNORECASE), re.compile(rf"\b({_TOTAL})\b", re.IGNORECASE)
 _YEAR = re.compile(r"(19|20)\d\d")
+_UNIT = re.compile(r"[\[(](?:in )?[^\d\s]{1,8}[\])]|[-–$€£¥%]|EUR|USD|GBP|CHF|[km]?g|[kcm]?m|m?l|h|min|pcs|Stk\.?")
+_REMARK = re.compile(r"^[#*(]|: |\d[-./]\d+[-./]\d|\d (rows|records)\b|^Page \d")
 Numbered = tuple[int, list[Cell]]
 
 
@@ -40,9 +42,11 @@ def find_table(grid: Grid) -> Layout | None:
     start, has_header = _start(rows)
     header = rows[start][1] if has_header else [None] * width
     body = [each for each in rows[start + has_header :] if each[1] != header]
-    footnotes = _footnotes(body, _filled(rows[start][1]))
+    units = body[:1] if has_header and len(body) > 1 and _holds_units(body[0][1], body[1][1]) else []
+    footnotes = _footnotes(body := body[len(units) :], _filled(rows[start][1]))
     totals = _totals(body := body[: len(body) - len(footnotes)])
-    for what, left_out in (("Above the header", rows[:start]), ("Totals", totals), ("Below the table", footnotes)):
+    others = {"Above the header": rows[:start], "Units": units, "Totals": totals, "Below the table": footnotes}
+    for what, left_out in others.items():
         if left_out:
             grid.warnings.append(f"{what}, and not among the rows: {_listed(left_out)}")
     dropped = {number for number, _ in totals}
@@ -100,6 +104,11 @@ def _shape(cell: Cell) -> str:
     return "9" if isinstance(cell, float) or read_number(text) else re.sub(r"\d+", "9", re.sub(r"[^\W\d]+", "a", text))
 
 
+def _holds_units(row: list[Cell], below: list[Cell]) -> bool:
+    filled = [(as_text(cell), other) for cell, other in zip(row, below, strict=True) if cell is not None]
+    return all(_UNIT.fullmatch(text) for text, _ in filled) and any(_shape(other) == "9" for _, other in filled)
+
+
 def _footnotes(body: list[Numbered], width: int) -> list[Numbered]:
     """Lone sentences at the end, set apart from the rows by a gap or a total."""
     start = len(body)
@@ -107,13 +116,13 @@ def _footnotes(body: list[Numbered], width: int) -> list[Numbered]:
         start -= 1
     for at in range(start, len(body)):
         (number, row), (before, above) = body[at], body[at - 1]
-        if number > before + 1 or _label(above) or re.search(r"^[#*(]|: |\d", _first_text(row)):
+        if number > before + 1 or _label(above) or _REMARK.search(_first_text(row)):
             return body[at:]
     return []
 
 
 def _is_sentence(row: list[Cell]) -> bool:
-    return _filled(row) == 1 and len(_first_text(row).split()) > 1
+    return _filled(row) == 1 and len((text := _first_text(row)).split()) > 1 and not read_number(text)
 
 
 def _totals(body: list[Numbered]) -> list[Numbered]:

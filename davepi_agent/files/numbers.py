@@ -5,6 +5,8 @@ import re
 from decimal import Decimal
 from typing import NamedTuple
 
+from .grids import AS_ASCII
+
 # Beyond this a float changes digits, so a longer whole number is an identifier.
 EXACT_DIGITS = 15
 SYMBOLS = {"€": "EUR", "£": "GBP", "₹": "INR", "₩": "KRW", "US$": "USD", "R$": "BRL", "zł": "PLN"}
@@ -31,7 +33,7 @@ class Written(NamedTuple):
 
 
 def read_number(text: str) -> Written | None:
-    found = _WRITTEN.fullmatch(text.replace("−", "-").replace("–", "-")) if len(text) < _LONGEST else None
+    found = _WRITTEN.fullmatch(text.translate(AS_ASCII)) if len(text) < _LONGEST else None
     if found is None or (found["before"] and found["after"]):
         return None
     signs, digits, power = found["sign"] + found["inner"] + found["end"], found["digits"], found["power"] or ""

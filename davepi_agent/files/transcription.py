@@ -1,11 +1,15 @@
 """Speech to text, by any service that speaks OpenAI's `/audio/transcriptions`."""
 
+import io
 import logging
+import wave
 
 import aiohttp
 import filetype
 
-from davepi_agent.core.network import proxy_for
+from davepi_agent.core.channel import Check
+from davepi_agent.core.errors import Unavailable
+from davepi_agent.core.network import proxy_for, why_unreachable
 
 from .contents import Unreadable
 from .settings import FileSettings
@@ -29,8 +33,28 @@ async def transcribe(settings: FileSettings, data: bytes) -> str:
     sniffed = filetype.guess(data[:8192])
     if sniffed is None or sniffed.extension not in FORMATS:
         raise Unreadable("This kind of audio cannot be transcribed. Send it as MP3, M4A, OGG or WAV.")
+    try:
+        heard = await _ask(settings, data, sniffed.extension, sniffed.mime)
+    except Unavailable as error:
+        log.warning("%s", error)
+        raise Unreadable(FAILED) from None
+    if not heard:
+        raise Unreadable("I heard no words in it.")
+    return heard
+
+
+async def check_transcription(settings: FileSettings) -> list[Check]:
+    with wave.open(silence := io.BytesIO(), "wb") as sound:
+        sound.setparams((1, 2, 16_000, 0, "NONE", ""))
+        sound.writeframes(bytes(32_000))
+    await _ask(settings, silence.getvalue(), "wav", "audio/wav")
+    return [Check("Voice notes", True, f"{settings.transcription_model} takes a recording")]
+
+
+async def _ask(settings: FileSettings, data: bytes, extension: str, media_type: str) -> str:
+    """Raises `Unavailable`, with the cause for the operator."""
     form = aiohttp.FormData({"model": settings.transcription_model, "response_format": "json"})
-    form.add_field("file", data, filename=f"audio.{sniffed.extension}", content_type=sniffed.mime)
+    form.add_field("file", data, filename=f"audio.{extension}", content_type=media_type)
     url, secret = f"{settings.transcription_url}/audio/transcriptions", settings.transcription_api_key
     headers = {"Authorization": f"Bearer {secret.get_secret_value()}"} if secret else {}
     try:
@@ -40,12 +64,12 @@ async def transcribe(settings: FileSettings, data: bytes) -> str:
             session.post(url, data=form, headers=headers, allow_redirects=False) as response,
         ):
             if response.status != 200:
-                log.warning("TRANSCRIPTION_URL answered HTTP %s. Check its key and model.", response.status)
-                raise Unreadable(FAILED)
-            heard: str = (await response.json(content_type=None))["text"].strip()
-    except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError, AttributeError) as error:
-        log.warning("TRANSCRIPTION_URL gave no transcript (%s)", type(error).__name__)
-        raise Unreadable(FAILED) from None
-    if not heard:
-        raise Unreadable("I heard no words in it.")
-    return heard
+                fix = "Check it, TRANSCRIPTION_API_KEY and TRANSCRIPTION_MODEL."
+                raise Unavailable(f"TRANSCRIPTION_URL answered HTTP {response.status}. {fix}")
+            return str((await response.json(content_type=None))["text"].strip())
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise Unavailable(
+            f"TRANSCRIPTION_URL is out of reach: {why_unreachable(error) or type(error).__name__}"
+        ) from None
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise Unavailable("TRANSCRIPTION_URL answered with something other than a transcript.") from None

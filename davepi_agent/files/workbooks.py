@@ -1,15 +1,16 @@
 """The cells of each sheet of an XLSX, XLS or ODS file."""
 
-import contextlib
 import io
 import re
 import zipfile
+from collections.abc import Sequence
 from datetime import date
 
 from python_calamine import CalamineWorkbook, CellError, PasswordError, SheetTypeEnum, SheetVisibleEnum
 
 from .contents import Unreadable
 from .grids import Cell, Grid, require_room
+from .merges import Merge, unmerge
 
 MAX_UNPACKED_BYTES = 300 * 2**20
 MAX_SHEETS = 30
@@ -20,7 +21,7 @@ _PADDED_STYLE = re.compile(rb'formatCode="00[-0 \\]*"')
 
 
 def grids(data: bytes) -> list[Grid]:
-    padded = _inspect_archive(data)
+    padded, merged = _inspect_archive(data)
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
     except PasswordError:
@@ -29,34 +30,37 @@ def grids(data: bytes) -> list[Grid]:
     shown = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
     if len(shown) > MAX_SHEETS:
         raise Unreadable(f"It has {len(shown)} sheets, and I can read {MAX_SHEETS}. Send those that matter.")
-    found = []
+    found, merges = [], list[Sequence[Merge]]()
     for name in shown:
-        sheet = book.get_sheet_by_name(name)
+        sheet = book.get_sheet_by_name(name, load_merged_cells=merged)
         require_room(sheet.height, sheet.width)
         rows = sheet.to_python(skip_empty_area=False, preserve_errors=True, empty_as_none=True)
         found.append(Grid(name, [[cell if type(cell) is float else _cell(cell) for cell in row] for row in rows]))
+        merges.append((merged and sheet.merged_cell_ranges) or ())
     if padded:
         _pad(found, data)
+    for grid, ranges in zip(found, merges, strict=True):
+        unmerge(grid.rows, ranges)
     if found and len(shown) < len(sheets):
         found[0].warnings.append(f"{len(sheets) - len(shown)} hidden sheets were not read.")
     return found
 
 
-def _inspect_archive(data: bytes) -> bool:
-    """Refuses one that unpacks to a huge size. Returns whether any cell may be padded with zeros."""
+def _inspect_archive(data: bytes) -> tuple[bool, bool]:
+    """Refuses one that unpacks to a huge size. Says whether cells may be padded or merged, which is slow to read."""
     if not data.startswith(b"PK"):
-        return False
+        return False, True
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
             raise Unreadable(f"It unpacks to more than {MAX_UNPACKED_BYTES // 2**20} MB, which is too large.")
-        with contextlib.suppress(KeyError):
-            return _PADDED_STYLE.search(archive.read("xl/styles.xml")) is not None
-    return False
+        names = archive.namelist()
+        padded = "xl/styles.xml" in names and _PADDED_STYLE.search(archive.read("xl/styles.xml")) is not None
+        return padded, any(b"mergeCell " in archive.read(name) for name in names if name.startswith("xl/worksheets/"))
 
 
 def _cell(value: object) -> Cell:
     if isinstance(value, str):
-        return value.strip() or None
+        return value.replace("\xa0", " ").strip() or None
     if value is None or isinstance(value, bool | date):
         return value
     if isinstance(value, int):
