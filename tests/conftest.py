@@ -31,6 +31,7 @@ PRODUCT_VARIABLES = (
     "OPENROUTER_",
     "OLLAMA_",
     "STORE_",
+    "TRANSCRIPTION_",
     "PORT",
     "LOG_LEVEL",
 )

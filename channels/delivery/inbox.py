@@ -28,6 +28,7 @@ REMEMBER_SECONDS = 8 * 86_400
 MAX_WAITING = 20
 # Someone who never pauses is answered all the same.
 LONGEST_GATHER_SECONDS = 5
+LOOK_SECONDS = 0.4
 # All that is kept of a message once it is dealt with.
 DONE = b"done"
 
@@ -141,7 +142,7 @@ class Inbox:
             pause = limits.unfinished_seconds if message.unfinished else limits.gather_seconds
             quiet_at = min((later[-1] if later else first).received + pause, give_up)
             if not closed and (wait := quiet_at - time.time()) > 0:
-                await asyncio.sleep(min(wait, limits.gather_seconds))
+                await asyncio.sleep(min(wait, LOOK_SECONDS))
             # This fails after an edit too, which the next round then reads.
             elif await self._store.swap(
                 name, stored, encode(InboxEntry(message, first.received, True)), REMEMBER_SECONDS

@@ -124,6 +124,7 @@ class HttpChannel(Channel):
                 "id": public_id(caller),
                 "name": await linking.email(Sender("http", caller.user_id)) if linking else caller.name,
                 "memory": bool(self._host.profiles and self._host.profiles.kept_for(caller)),
+                "files": self._host.agent.uploads.allows(caller),
                 "operator": await self._auth.is_operator(request),
             }
         )

@@ -50,7 +50,8 @@ class Terminal(Channel):
         if question is None:
             await self._repl()
             return ANSWERED
-        events = await self._ask(question, None, shown=not as_json)
+        # A file is attached to a record from its conversation.
+        events = await self._ask(question, uuid.uuid4().hex if files else None, shown=not as_json)
         if as_json:
             print(compact(_summary(events)))
         ending = events[-1]

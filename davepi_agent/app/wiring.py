@@ -8,9 +8,11 @@ from functools import partial
 from davepi_agent.changes.service import ChangeService
 from davepi_agent.core.callers import Access, Linking
 from davepi_agent.core.channel import ChartRenderer, Checker
+from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import ConfigError
 from davepi_agent.core.model import Model
 from davepi_agent.core.store import Store
+from davepi_agent.davepi.client.writes import Upload
 from davepi_agent.davepi.connection import DavepiConnection, connect
 from davepi_agent.davepi.doctor import check_backend
 from davepi_agent.davepi.identity.access import ServiceAccess
@@ -23,6 +25,7 @@ from davepi_agent.engine.run import Dependencies
 from davepi_agent.engine.usage import UsageLog
 from davepi_agent.files.intake import FileIntake
 from davepi_agent.files.settings import FileSettings
+from davepi_agent.files.transcription import check_transcription
 from davepi_agent.mcp_servers.toolset import McpServers
 from davepi_agent.render.drawing import ChartImages
 from davepi_agent.stores import open_store
@@ -84,6 +87,7 @@ async def assemble(
             store_url, alone = settings.store_url.get_secret_value(), not (servers or functions)
             davepi = await connect(settings, store, store_url, conversations, bool(file.team), alone)
             on_close(davepi.close)
+            davepi.attachments.source = partial(_received_file, intake)
         access, linking = (davepi.access, davepi.linking) if davepi else (ServiceAccess(settings), None)
         charts = ChartImages(settings.quickchart_url if settings.agent_chart_renderer == "quickchart" else None)
         on_close(charts.close)
@@ -122,6 +126,8 @@ async def assemble(
             checks["dAvePi"] = partial(check_backend, davepi.backend, settings)
         if servers:
             checks["MCP servers"] = servers.check
+        if files.transcription_url:
+            checks["Voice notes"] = partial(check_transcription, files)
         checks["Tool patterns"] = patterns.check
         limits = settings.agent_max_turns, settings.agent_rate_limit_per_minute
         return Components(
@@ -140,6 +146,10 @@ async def assemble(
             patterns=patterns,
             cleanup=cleanup.pop_all(),
         )
+
+
+async def _received_file(intake: FileIntake, context: TurnContext, name: str) -> Upload:
+    return Upload(*await intake.original(context, name))
 
 
 async def _open_stores(settings: Settings, daemon: bool, cleanup: AsyncExitStack) -> tuple[Store, Store]:

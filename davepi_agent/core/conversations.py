@@ -82,6 +82,8 @@ class Profiles(Protocol):
 class Uploads(Protocol):
     """Files that are sent ahead of their message."""
 
+    def allows(self, caller: Caller) -> bool: ...
+
     def require_allowed(self, caller: Caller, count: int = 1) -> None:
         """Raises `NotAllowed`, or `InvalidRequest` for too many."""
 

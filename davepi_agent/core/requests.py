@@ -10,7 +10,7 @@ from typing import Literal, Self
 from .callers import Caller
 from .errors import InvalidRequest
 from .messages import DialogueLine
-from .parts import Part, Text
+from .parts import File, Part, Text
 from .store import key
 
 MAX_TEXT_LENGTH = 100_000
@@ -113,6 +113,11 @@ class TurnRequest:
     @property
     def parts(self) -> tuple[Part, ...]:
         return (Text(self.text), *self.attached) if self.text else self.attached
+
+    @property
+    def question(self) -> tuple[Part, ...]:
+        """The message as it is shown before its files have been read."""
+        return (*self.parts, *(File(file.id, file.name) for file in self.files))
 
     @property
     def in_session(self) -> bool:

@@ -234,7 +234,7 @@ class AgentEngine:
         # A chat platform queues its messages, and shows the running answer itself.
         if (ref := turn.request.conversation) and not (turn.request.in_session or turn.request.queue):
             await self.conversations.list_first(ref)
-            running = RunningTurn(turn.feed.turn_id, turn.request.parts)
+            running = RunningTurn(turn.feed.turn_id, turn.request.question)
             await held.enter_async_context(marked_running(self.conversations.store, ref, running))
 
 

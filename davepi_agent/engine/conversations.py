@@ -23,7 +23,7 @@ from davepi_agent.core.visuals import Table
 
 from .approvals import with_open_cards
 from .exports import export_key
-from .file_store import FileStore
+from .file_store import FileStore, sent_elsewhere
 from .running import running_turn
 from .stored_format import Header, decode_header, decode_message, encode_message
 from .transcript import Transcript, latest_turns
@@ -194,7 +194,7 @@ class StoredConversations:
             conversation = await self.open(ref, await self.header(ref), lease.fence)
             conversation.transcript.answer_all("The turn was interrupted before this call finished.")
             for line in lines:
-                conversation.transcript.add(line.as_message())
+                conversation.transcript.add(replace(line, parts=tuple(map(sent_elsewhere, line.parts))).as_message())
             await self.close(conversation, lease.fence)
 
     async def note(self, name: str, value: bytes | None) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import math
 from collections.abc import AsyncIterator
+from dataclasses import replace
 
 from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.errors import NotFound, Unavailable
@@ -45,7 +46,7 @@ async def announce(store: Store, topic: str, request: TurnRequest | None = None)
     """Store the request as a first batch, so that the turn is known even if its replica dies before any event."""
     if request and request.message_id:  # The same message may have begun a turn that was never saved.
         await store.delete(f"{topic}:events")
-    await store.append(f"{topic}:events", [b"0 " + encode(request)], RUNNING_SECONDS)
+    await store.append(f"{topic}:events", [b"0 " + encode(request and replace(request, files=()))], RUNNING_SECONDS)
 
 
 async def copy_out(store: Store, topic: str, feed: Feed) -> None:

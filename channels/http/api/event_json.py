@@ -7,7 +7,7 @@ from davepi_agent.core import events
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.messages import DialogueLine
-from davepi_agent.core.parts import Part
+from davepi_agent.core.parts import File, Part
 from davepi_agent.core.visuals import Table, Visual
 from davepi_agent.render import cards, payloads
 
@@ -34,6 +34,8 @@ def payload(visual: Visual) -> JsonObject:
 
 def part(shown: Part) -> Json:
     """As the web chat draws it. A part with no form of its own is sent with all its fields."""
+    if isinstance(shown, File):
+        return {"type": "file", "fileId": shown.id, "name": shown.name, "size": shown.size, "notice": shown.notice}
     return payload(shown) if isinstance(shown, Visual) else shown
 
 

@@ -158,6 +158,9 @@ def build_catalog(described: dict[str, Resource], listed: list[JsonObject]) -> C
         parameters = _parameters(entry["inputSchema"], barred) if name else entry["inputSchema"]
         if name and verb == "aggregate":
             parameters["properties"][ACCEPT_INEXACT] = {"type": "boolean", "description": "Only when an error says so"}
+        if name and verb == "upload":
+            parameters["properties"]["file"] = {"type": "string", "description": _RECEIVED_FILE}
+            parameters["required"] = ["id"]
         description = _SHORT[verb].format(name) if verb in _SHORT and name and not member else entry["description"]
         tool = Tool(entry["name"], description, parameters, verb not in READ_VERBS, name or "other")
         operations[tool.name] = Operation(tool, verb, name, member)
@@ -169,6 +172,7 @@ _SHORT = {
     "create": "Create a {} record.",
     "update": "Set the given fields of a {} record.",
 }
+_RECEIVED_FILE = "The name of a file that the person sent. Then leave out base64, filename and mimeType"
 # The system prompt explains these once, for all tools.
 _EXPLAINED = frozenset({"id", "filter", "record", "sort", "include", "includeDeleted", "q", "page", "perPage"})
 _NOISE = frozenset({"propertyNames", "additionalProperties", "description"})

@@ -3,5 +3,6 @@
 import "./approval.js";
 import "./changes.js";
 import "./chart.js";
+import "./files.js";
 import "./profile.js";
 import "./table.js";
