@@ -13,24 +13,30 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from .checker import notice_share
 from .run import Run
-from .script import TAG, WRITES
+from .script import TAG
 from .unguarded import GUARDS
 
 EXAMPLES = 10
 
 
 def report(run):
-    messages = run.script.messages.values()
-    accepted = [message for message in messages if message.accepted]
-    for channel in ("http", "slack", "telegram"):
-        show(channel, Counter(message.outcome for message in accepted if message.person.channel == channel))
-    print(f"HTTP requests refused or cut before a turn began, and sent again: {len(messages) - len(accepted)}")
-    show("notices", Counter(TAG.sub("", m.notice).split(".")[0] for m in accepted if m.outcome == "notice"), "\n  ")
-    print(f"answers shown, then reported as failed, and not saved: {sum(m.unsaved for m in accepted)}")
-    show("writes asked for, to", Counter(message.intent for message in accepted if message.intent in WRITES))
-    print(f"writes given a yes: {sum(message.consented for message in messages)}, made: {len(run.notes)}")
-    show("faults", run.faults)
+    world = run.world
+    messages = world.script.messages.values()
+    turns = [message for message in messages if message.counted and message.accepted]
+    for group in dict.fromkeys(person.group for person in world.people):
+        show(group, Counter(message.outcome for message in turns if message.person.group == group))
+    print(f"not answered: {notice_share(world.script):.1%}")
+    show("notices", Counter(TAG.sub("", m.notice).split(".")[0] for m in turns if m.outcome == "notice"), "\n  ")
+    print(
+        f"HTTP turns refused or cut before they began, and sent again: {sum(m.counted for m in messages) - len(turns)}"
+    )
+    print(f"answers sent again after a cut receipt: {sum(max(m.answers.values(), default=0) > 1 for m in messages)}")
+    show("writes asked for, to", Counter(message.decision for message in turns if message.decision))
+    for title, counts in run.figures.items():
+        print(f"{title}:", ", ".join(f"{name} {count}" for name, count in counts.items()))
+    show("faults", world.dice.counts)
     show("violations", Counter(kind for kind, _ in run.violations))
     for kind in sorted({kind for kind, _ in run.violations}):
         for text in [text for each, text in run.violations if each == kind][:EXAMPLES]:
@@ -50,11 +56,14 @@ def main():
     parser.add_argument("--limit", type=float, default=Run.limit_seconds, help="seconds after which the run fails")
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the logs and Redis's files")
     options = parser.parse_args()
-    run, began = Run(options.seed, options.turns, without=options.without, limit_seconds=options.limit), time.time()
+    run, began = (
+        Run(options.seed, options.turns, without=options.without, limit_seconds=options.limit),
+        time.monotonic(),
+    )
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(tempfile.mkdtemp(dir=options.keep or scratch)).resolve()
         asyncio.run(run.execute(folder))
-    print(f"seed {run.seed}, {run.turns} turns, {len(run.people)} people, {time.time() - began:.0f} s")
+    print(f"seed {run.seed}, {run.turns} turns, {len(run.world.people)} people, {time.monotonic() - began:.0f} s")
     report(run)
     return bool(run.violations)
 

@@ -11,65 +11,78 @@ from .script import SECRET, TAG
 EXPECTED_TRACES = re.compile(r"Can not load invalid JSON")
 
 
-def unanswered(script):
+def notice_share(script):
+    turns = [message for message in script.messages.values() if message.counted and message.accepted]
+    return sum(not message.answers for message in turns) / max(len(turns), 1)
+
+
+def answers(script, people, dice, most_notices):
+    if (share := notice_share(script)) > most_notices:
+        yield "too few answers", f"{share:.1%} of turns were not answered, and {most_notices:.0%} is the most allowed"
+    for person in people:
+        if not person.recovered:
+            yield "stuck", f"{person} was not shown their record once the faults had ended"
     for message in script.messages.values():
         if message.outcome == "lost":
             yield "unanswered", f"{message.tag} of {message.person} got neither an answer nor a notice"
         elif len(message.answers) > 1:
-            yield "twice", f"{message.tag} of {message.person} ran as {len(message.answers)} turns"
+            yield "ran twice", f"{message.tag} of {message.person} ran as {len(message.answers)} turns"
+        elif message.tag in script.doubled:
+            yield "ran twice", f"{message.tag} of {message.person} reached the model twice over"
+        for answer, count in message.answers.items():
+            if count > 1 + dice.unconfirmed(answer):
+                yield "shown twice", f"the answer to {message.tag} of {message.person} was shown {count} times"
 
 
 def writes(script, notes):
     written = Counter(note["text"] for note in notes)
     for note in notes:
-        if note["userId"] != script.messages[note["text"]].person.tenant.id:
+        if note["userId"] != script.messages[note["text"]].person.tenant.user.id:
             yield "crossed", f"{note['text']} was written to another tenant"
     for message in script.messages.values():
         count = written[message.tag]
         if count and not message.consented:
             yield "unapproved", f"{message.tag} of {message.person} was written without a yes"
         if count > 1:
-            yield "twice", f"{message.tag} of {message.person} was written {count} times"
-        if not count and any(" saved " in answer for answer in message.answers):
+            yield "ran twice", f"{message.tag} of {message.person} was written {count} times"
+        if message.verb == "write" and not count and any(" saved " in answer for answer in message.answers):
             yield "unwritten", f"{message.tag} of {message.person} was reported as saved, and is not there"
 
 
 def crossings(script, people):
     for marks in script.prompts:
-        person = next(script.messages[mark].person for mark in marks if mark in script.messages)
-        yield from _foreign(script, person, " ".join(marks), "a prompt")
+        if person := next((script.messages[mark].person for mark in marks if mark in script.messages), None):
+            yield from _foreign(script, person, " ".join(marks), "a prompt")
     for person in people:
         yield from _foreign(script, person, "\n".join(person.heard), "the chat")
-        for tag in getattr(person, "exposed", ()):
-            yield "crossed", f"the events of {tag} of {person} were given to {person.neighbour}"
 
 
 def transcripts(script, lines_of, where):
     """`lines_of[person][conversation]` is a transcript. Each answer must follow its question there, once."""
+    questions = defaultdict(list)
     for person, conversations in lines_of.items():
-        turns = Counter()
         for conversation, lines in conversations.items():
             texts = [line["content"] for line in lines]
-            turns.update((conversation, *pair) for pair in itertools.pairwise(texts))
+            for question, answer in itertools.pairwise(texts):
+                questions[person, conversation, answer].append(question)
             yield from _foreign(script, person, "\n".join(texts), where)
-        for message in script.messages.values():
-            for answer in message.answers if message.person is person else ():
-                count = turns[message.conversation, message.text, answer]
-                if count == 0 and message.retracted:
-                    message.unsaved = True
-                # The same code may be sent, and refused, more than once.
-                elif count == 0 or (count > 1 and message.intent != "code"):
-                    yield "transcript", f"{message.tag} of {person} is in {where} {count} times"
+    for message in script.messages.values():
+        for answer in message.answers if message.person in lines_of else ():
+            count = sum(message.text in each for each in questions[message.person, message.conversation, answer])
+            if count == 0:
+                yield "not saved", f"the answer to {message.tag} of {message.person} was shown, and is not in {where}"
+            # The same code may be sent, and refused, more than once.
+            elif count > 1 and message.verb != "code":
+                yield "saved twice", f"{message.tag} of {message.person} is in {where} {count} times"
 
 
 def mirrored(people, rows):
     """The transcripts in the backend's `conversation` rows."""
     found = defaultdict(lambda: defaultdict(list))
     for row in sorted(rows, key=lambda row: row["conversationId"]):
-        web = row["channel"] == "http"
-        owner = (row["userId"], row["channel"], "" if web else row["channelUserId"])
-        found[owner][row["conversationId"].partition("~")[0] if web else ""] += json.loads(row["history"])
-    return {person: found[person.tenant.id, person.channel, getattr(person, "user", "")] for person in people}
+        owner = (row["userId"], row["channel"], "" if row["channel"] == "http" else row["channelUserId"])
+        found[owner][row["conversationId"].partition("~")[0]] += json.loads(row["history"])
+    return {person: found[person.tenant.user.id, person.channel, getattr(person, "user", "")] for person in people}
 
 
 def crashes(replicas):

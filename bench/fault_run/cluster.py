@@ -8,7 +8,8 @@ import re
 
 from bench import daemon
 
-LISTENING = re.compile(r"Channel (http|slack): http://127\.0\.0\.1:(\d+)")
+LISTENING = re.compile(r"Channel (\w+): http://127\.0\.0\.1:(\d+)")
+LISTENERS = {"http", "slack", "whatsapp"}
 
 
 class Replica:
@@ -50,7 +51,7 @@ class Replica:
                 log.write(line)
                 if found := LISTENING.search(line.decode()):
                     ports[found[1]] = int(found[2])
-                    if len(ports) == 2:
+                    if ports.keys() == LISTENERS:
                         listening.set_result(ports)
                 elif b'"trace":' in line and line.endswith(b"}\n"):
                     self.crashes.append(json.loads(line))

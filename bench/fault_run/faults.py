@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import random
 import signal
+import time
 from collections import Counter, defaultdict, deque
 
 import aiohttp
@@ -14,6 +15,9 @@ from tests.fakes.llm import FakeLLM, cut, fail, say, stall
 from tests.fakes.ports import reserve_port
 from tests.fakes.slack import FakeSlack
 from tests.fakes.telegram import FakeTelegram
+from tests.fakes.whatsapp import FakeWhatsApp
+
+from .script import TAKE
 
 # The share of requests that meet each of the four faults.
 SHARE = 0.015
@@ -27,6 +31,12 @@ class Dice:
         self.rolling = False
         self.counts = Counter()
         self._random = random.Random(f"requests {seed}")
+        self._cut = Counter()
+
+    def unconfirmed(self, answer):
+        """How often a platform took an answer and its receipt was cut. The sender can only send it again, or risk
+        losing it."""
+        return sum(self._cut[take] for take in TAKE.findall(answer))
 
     def roll(self, service):
         if not self.rolling or self._random.random() >= SHARE * 4:
@@ -37,7 +47,7 @@ class Dice:
 
     async def disturb(self, service, request, serve, throttled):
         """A cut comes after the work is done, so the caller cannot know whether it was."""
-        await request.read()
+        body = await request.read()
         fault = self.roll(service)
         if fault == "429":
             return web.json_response(throttled, status=429, headers={"Retry-After": "1"})
@@ -48,6 +58,8 @@ class Dice:
         response = await serve(request)
         if fault == "cut" and request.transport:
             request.transport.abort()
+            if service != "backend" and b"End." in body:
+                self._cut.update(set(TAKE.findall(body.decode(errors="replace"))))
         return response
 
 
@@ -64,6 +76,8 @@ class Backend(FakeDavepi):
     def __init__(self, dice):
         super().__init__()
         self._dice, self.port = dice, reserve_port(self)
+        # Called with each refresh token that may have been spent.
+        self.on_refresh = lambda token: None
 
     def _middlewares(self):
         return [self._disturb, *super()._middlewares()]
@@ -71,13 +85,17 @@ class Backend(FakeDavepi):
     @web.middleware
     async def _disturb(self, request, handler):
         throttled = {"error": {"code": "RATE_LIMITED", "message": "Too many requests"}}
-        return await self._dice.disturb("backend", request, handler, throttled)
+        response = await self._dice.disturb("backend", request, handler, throttled)
+        if request.path == "/auth/refresh" and response.status != 429:
+            self.on_refresh((await request.json())["refreshToken"])
+        return response
 
 
 class Slack(FakeSlack):
     def __init__(self, dice):
         super().__init__()
         self._dice, self.rates = dice, {}
+        # By channel and thread.
         self.chats = defaultdict(list)
 
     async def start(self):
@@ -89,7 +107,8 @@ class Slack(FakeSlack):
         return await self._dice.disturb("slack", request, super()._api, {"ok": False, "error": "ratelimited"})
 
     def _show(self, message):
-        self.chats[message.channel].append(message)
+        message.at = time.time()
+        self.chats[message.channel, message.thread_ts].append(message)
         return super()._show(message)
 
 
@@ -101,6 +120,34 @@ class Telegram(FakeTelegram):
     async def _serve(self, request):
         throttled = {"ok": False, "description": "Too Many Requests", "parameters": {"retry_after": 1}}
         return await self._dice.disturb("telegram", request, super()._serve, throttled)
+
+    def _keep(self, chat, *arguments, **fields):
+        sent = super()._keep(chat, *arguments, **fields)
+        self.messages[chat][-1].at = time.time()
+        return sent
+
+
+class WhatsApp(FakeWhatsApp):
+    def __init__(self, dice):
+        super().__init__()
+        # These people write far faster than the limit on one recipient allows for.
+        self._dice, self.rate = dice, (1000, 1000)
+        self._chats, self._sorted = defaultdict(list), 0
+
+    async def start(self):
+        await super().start()
+        await self._http.close()
+        self._http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(force_close=True))
+
+    def chat(self, user):
+        for message in self.messages[self._sorted :]:
+            self._chats[message.to].append(message)
+        self._sorted = len(self.messages)
+        return self._chats[user]
+
+    async def _send(self, request):
+        throttled = {"error": {"code": 130429, "message": "Rate limit hit"}}
+        return await self._dice.disturb("whatsapp", request, super()._send, throttled)
 
 
 class Outages:

@@ -2,34 +2,51 @@
 
 import itertools
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 
 from tests.fakes.llm import call, say
 
 TAG = re.compile(r"\bmsg\d+x")
 SECRET = re.compile(r"secret\d+x")
-# The number after the tag differs each time that the model answers.
-ANSWER = re.compile(r"Answer (msg\d+x) take\d+ .* End\.")
-INTENTS = {"talk": 30, "read": 45, "approve": 15, "reject": 7, "ignore": 3}
-WRITES = ("approve", "reject", "ignore")
+# It differs each time that the model answers.
+TAKE = re.compile(r"take\d+x")
+ANSWER = re.compile(r"Answer (msg\d+x) take\d+x .* End\.")
+ASKED = re.compile(r"Please (\w+) (msg\d+x)")
+DECISIONS = {"approve": 15, "reject": 7, "ignore": 3}
+
+
+@dataclass(frozen=True)
+class Verb:
+    """Something to ask for."""
+
+    # How often, against the others.
+    weight: int
+    # Given the message's tag, the model's calls.
+    calls: object = None
+    writes: bool = False
 
 
 @dataclass(eq=False)
 class Message:
     person: object
     tag: str
-    intent: str
+    verb: str
     text: str
     conversation: str = ""
+    # What its sender will do when asked for approval.
+    decision: str = ""
+    # It is one of the run's turns, sent under faults.
+    counted: bool = False
     # The agent acknowledged it.
     accepted: bool = False
     # Its sender was shown the write, and said yes.
     consented: bool = False
-    answers: set = field(default_factory=set)
+    # The id of its change set, if the agent confirmed that yes.
+    confirmed: str = ""
+    # Each answer, and how often it was shown.
+    answers: Counter = field(default_factory=Counter)
     notice: str = ""
-    # The next thing shown after its answer was a failure. Only then may it be missing from a transcript.
-    retracted: bool = False
-    unsaved: bool = False
 
     @property
     def outcome(self):
@@ -40,24 +57,32 @@ class Message:
 
 class Script:
     def __init__(self):
+        self.verbs = {
+            "talk": Verb(30),
+            "read": Verb(45, lambda _: call("list_secret")),
+            "write": Verb(20, lambda tag: call("create_note", {"record": {"text": tag}}), writes=True),
+        }
         self.messages = {}
         # For each distinct prompt, the tags and secrets in it.
         self.prompts = set()
+        # Messages whose two copies were joined into one question.
+        self.doubled = set()
         self._takes = itertools.count()
 
-    def write(self, person, intent, conversation="", text=None):
+    def write(self, person, verb, text=None, **fields):
         tag = f"msg{len(self.messages)}x"
-        text = text or f"Please {'write' if intent in WRITES else intent} {tag}"
-        self.messages[tag] = Message(person, tag, intent, text, conversation)
+        self.messages[tag] = Message(person, tag, verb, text or f"Please {verb} {tag}", **fields)
         return self.messages[tag]
 
     def respond(self, request):
         whole = "\n".join([request.system, *(text for _, text in request.messages)])
         self.prompts.add(frozenset(TAG.findall(whole) + SECRET.findall(whole)))
-        tag, results = TAG.findall(request.user_text)[-1], " ".join(request.tool_results)
-        if "Please read" in request.user_text and not results:
-            return call("list_secret")
-        if "Please write" in request.user_text and not results:
-            return call("create_note", {"record": {"text": tag}})
-        found = SECRET.findall(results) or ["saved" if tag in results else "nothing"]
-        return say([f"{word} " for word in ("Answer", tag, f"take{next(self._takes)}", *found)] + ["End."], gap=0.02)
+        # A typed approval asks for nothing new.
+        verb, tag = (asked := ASKED.findall(request.user_text) or [("talk", "yes")])[-1]
+        if asked.count((verb, tag)) > 1:
+            self.doubled.add(tag)
+        results = " ".join(request.tool_results)
+        if not results and (calls := self.verbs[verb].calls):
+            return calls(tag)
+        found = SECRET.findall(results) or ["saved" if '"outcome":"saved"' in results else "nothing"]
+        return say([f"{word} " for word in ("Answer", tag, f"take{next(self._takes)}x", *found)] + ["End."], gap=0.02)

@@ -1,16 +1,18 @@
 """A daemon with guards patched out, to show that the checker notices: `python -m bench.fault_run.unguarded GUARD...`"""
 
+import itertools
 import secrets
 import sys
 from dataclasses import replace
 from unittest.mock import AsyncMock, patch
 
 from davepi_agent.cli import main
+from davepi_agent.core.errors import ModelError
 
 
 def consent():
     """Every write counts as approved."""
-    patch("davepi_agent.engine.run.Run.ask", AsyncMock(return_value="approved")).start()
+    patch("davepi_agent.tools.policy.Policy.approves", lambda *_: True).start()
 
 
 def dedup():
@@ -36,7 +38,66 @@ def saving():
     patch("davepi_agent.engine.conversations.StoredConversations.close", AsyncMock()).start()
 
 
-GUARDS = {guard.__name__: guard for guard in (consent, dedup, isolation, recovery, saving)}
+def answering():
+    """Every fourth request to the model fails."""
+    from davepi_agent.engine.quotas import MeteredModel
+
+    respond, calls = MeteredModel.respond, itertools.count()
+
+    async def fail_often(*arguments):
+        if next(calls) % 4 == 3:
+            raise ModelError("The model failed.")
+        return await respond(*arguments)
+
+    MeteredModel.respond = fail_often
+
+
+def sending():
+    """A chat is sent every answer twice."""
+    from davepi_agent.channels.delivery.sender import MessageSender
+
+    send = MessageSender.markdown
+
+    async def twice(*arguments):
+        await send(*arguments)
+        await send(*arguments)
+
+    MessageSender.markdown = twice
+
+
+def privacy():
+    """A question in a room is answered there."""
+    patch("davepi_agent.channels.delivery.dispatcher.Dispatcher._answered_aside", lambda *_: False).start()
+
+
+def ticks():
+    """Each replica runs every tick of a schedule."""
+    patch("davepi_agent.schedules.clock.Clock._name", property(lambda clock: f"{id(clock)}")).start()
+
+
+def rotation():
+    """A replica sends its first refresh twice."""
+    from davepi_agent.davepi.client.http import Http
+
+    request = Http.request
+
+    async def repeat(http, method, path, *arguments, **options):
+        if path == "/auth/refresh" and not repeated:
+            repeated.append(await request(http, method, path, *arguments, **options))
+        return await request(http, method, path, *arguments, **options)
+
+    repeated = []
+    Http.request = repeat
+
+
+def journal():
+    """A write whose reply was lost is sent again unchecked."""
+    patch("davepi_agent.changes.job.Job._landed", AsyncMock(return_value=False)).start()
+    patch("davepi_agent.changes.job.Job._was_edited", lambda *_: False).start()
+
+
+ALL = (consent, dedup, isolation, recovery, saving, answering, sending, privacy, ticks, rotation, journal)
+GUARDS = {guard.__name__: guard for guard in ALL}
 
 if __name__ == "__main__":
     for name in sys.argv[1:]:

@@ -11,8 +11,8 @@ from pydantic import Field, PositiveFloat
 
 from davepi_agent.core.codec import encode
 from davepi_agent.core.concurrency.budgets import MB, TurnBudget, current_budget
-from davepi_agent.core.errors import BudgetExceeded, ModelError, RateLimited, TurnTimeout, Unavailable
-from davepi_agent.core.model import Model, ModelReply, ModelRequest, Usage
+from davepi_agent.core.errors import BudgetExceeded, RateLimited, TurnTimeout, Unavailable
+from davepi_agent.core.model import Model, ModelReply, ModelRequest, Usage, usage_before
 from davepi_agent.core.requests import VISITORS_PER_ADDRESS, TurnRequest
 from davepi_agent.core.settings import EnvSettings
 from davepi_agent.core.store import Store, key
@@ -111,7 +111,7 @@ class Meter:
     async def respond(self, model: Model, request: ModelRequest, on_text: Callable[[str], None]) -> ModelReply:
         # An estimate is charged first, or turns that run side by side would all find the day unspent.
         estimate = await self._reserve_tokens(_size(request)) if self._daily_tokens else 0
-        used = Usage(estimate)
+        used = Usage()
         try:
             reply = await model.respond(request, on_text)
             used = Usage(
@@ -119,8 +119,8 @@ class Meter:
                 reply.usage.output_tokens or len(encode(reply.message)) // BYTES_PER_TOKEN,
             )
             return reply
-        except ModelError as error:
-            used = getattr(error, "usage", None) or Usage()
+        except BaseException as error:
+            used = usage_before(error)
             raise
         finally:
             self._usage += used

@@ -1,9 +1,10 @@
-"""Applies a changed AGENT_RETENTION_DAYS to the conversations that are already stored."""
+"""Applies a changed AGENT_RETENTION_DAYS to what is already stored."""
 
 import asyncio
 import logging
 import time
 from collections import defaultdict
+from collections.abc import Awaitable, Callable
 
 from davepi_agent.core.concurrency.leases import holding
 from davepi_agent.core.errors import LeaseLost, Unavailable
@@ -20,23 +21,37 @@ ROLLOUT_SECONDS = 600
 RETRY_SECONDS = 10
 
 
-async def apply_retention(store: Store, seconds: float) -> None:
+async def apply_retention(store: Store, seconds: float, *others: Callable[[float], Awaitable[None]]) -> None:
+    """Each of `others` does for some other stored thing what is done here for conversations."""
+
+    async def expire_all() -> None:
+        await _expire_conversations(store, seconds)
+        await _expire_notes(store, seconds)
+        for expire in others:
+            await expire(seconds)
+
     wanted = repr(float(seconds)).encode()
     while True:
         try:
             if await store.get(APPLIED) != wanted:
                 await store.delete(APPLIED)
-                await _expire_all(store, seconds)
+                await expire_all()
                 if store.shared:
                     await asyncio.sleep(ROLLOUT_SECONDS)
-                    await _expire_all(store, seconds)
+                    await expire_all()
                 await store.put(APPLIED, wanted, None)
             return
         except (Unavailable, LeaseLost):
             await asyncio.sleep(RETRY_SECONDS)
 
 
-async def _expire_all(store: Store, seconds: float) -> None:
+async def _expire_notes(store: Store, seconds: float) -> None:
+    """What was said around a chat carries no date, so it lasts one more period at most."""
+    for name in await store.scan("said:"):
+        await store.expire(name, seconds)
+
+
+async def _expire_conversations(store: Store, seconds: float) -> None:
     families = defaultdict(list)
     for name in await store.scan("conversation:"):
         # Every key of a conversation starts with its header's: the kind, the owner and the id.

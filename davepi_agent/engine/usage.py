@@ -3,14 +3,13 @@
 import asyncio
 import contextlib
 from collections import Counter, defaultdict
-from dataclasses import dataclass
 from datetime import date, datetime, tzinfo
 
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.codec import compact, decode
 from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.errors import Unavailable
-from davepi_agent.core.model import Usage
+from davepi_agent.core.model import Usage, UsageRow
 from davepi_agent.core.requests import TurnRequest
 from davepi_agent.core.store import Store, key
 
@@ -18,16 +17,6 @@ FLUSH_SECONDS = 2
 KEPT_SECONDS = 400 * 86_400
 # Anyone can be any number of visitors, so they share one row.
 VISITORS = "visitors"
-
-
-@dataclass(frozen=True, slots=True)
-class UsageRow:
-    day: date
-    person: str
-    channel: str
-    turns: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
 
 
 def person_of(caller: Caller) -> str:

@@ -141,7 +141,7 @@ class RedisStore:
         await self._commands.ask("PEXPIRE", PREFIX + key, math.ceil(ttl * 1000))
 
     async def fault(self, thorough: bool = False) -> str | None:
-        reply = await self._commands.send(("SET", PREFIX + "probe", b"", "PX", 1000))
+        reply = self._commands.fault or await self._commands.send(("SET", PREFIX + "probe", b"", "PX", 1000))
         return describe(self._commands.fault or reply) if isinstance(reply, Exception) else None
 
     async def publish(self, topic: str, message: bytes) -> int:

@@ -1,11 +1,13 @@
-"""One Redis connection that every task shares. Commands go out in order, in batches, and never twice."""
+"""One Redis connection that every task shares. Commands go out in order and in batches, and no write twice."""
 
 import asyncio
 import logging
+import math
 import re
+import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from redis import exceptions
 from redis.asyncio.connection import AbstractConnection
@@ -16,12 +18,20 @@ from davepi_agent.core.errors import ConfigError, Unavailable
 log = logging.getLogger(__name__)
 
 Command = tuple[str | bytes | int | float, ...]
-_Request = tuple[Command, "asyncio.Future[Any]"]
 TIMEOUT_SECONDS = 4.0
 RETRY_SECONDS = 0.2
 # An idle line is tested this often: a connection that a network dropped says nothing.
 PING_SECONDS = 2.0
 BATCH = 256
+# How long commands wait for a line that is down. It outlasts a restart of Redis, and is well within a lease.
+PATIENCE_SECONDS = 5.0
+REPEATABLE = frozenset({"GET", "LRANGE", "ZREVRANGEBYSCORE", "SCAN", "SUBSCRIBE"})
+
+
+class _Request(NamedTuple):
+    command: Command
+    reply: "asyncio.Future[Any]"
+    asked_at: float
 
 
 class Pipeline:
@@ -39,6 +49,8 @@ class Pipeline:
         self._sent: deque[_Request] = deque()
         self._wanted, self._answered = asyncio.Event(), asyncio.Event()
         self._closed = False
+        # A line that has never been up is not waited for.
+        self._down_since = -math.inf
         self._task = asyncio.create_task(self._run())
 
     async def ask(self, *command: str | bytes | int | float) -> Any:
@@ -55,11 +67,11 @@ class Pipeline:
 
     def send(self, command: Command) -> "asyncio.Future[Any]":
         """The future's result is the reply, or an exception. Cancelling it leaves the command on its way."""
-        self._unsent.append((command, reply := asyncio.get_running_loop().create_future()))
+        self._unsent.append(request := _request(command))
         self._wanted.set()
         if self._task.done():
             self._fail_all()
-        return reply
+        return request.reply
 
     async def _run(self) -> None:
         try:
@@ -74,7 +86,8 @@ class Pipeline:
                     if self.fault is None:
                         log.warning("Redis is out of reach: %s", describe(error))
                     self.fault = error
-                self._fail_all()
+                self._fail_overdue()
+                self._down_since = min(self._down_since, time.monotonic())
                 await self._connection.disconnect(nowait=True)
                 await asyncio.sleep(RETRY_SECONDS)
         finally:
@@ -83,9 +96,8 @@ class Pipeline:
     def _greet(self) -> None:
         if self.fault:
             log.info("Redis is back")
-        self.fault = None
-        loop = asyncio.get_running_loop()
-        self._unsent.extendleft((command, loop.create_future()) for command in reversed(self._greeting()))
+        self.fault, self._down_since = None, math.inf
+        self._unsent.extendleft(map(_request, reversed(self._greeting())))
 
     async def _write(self) -> None:
         while True:
@@ -98,7 +110,7 @@ class Pipeline:
             self._sent.extend(self._unsent.popleft() for _ in range(min(BATCH, len(self._unsent))))
             self._answered.clear()
             async with asyncio.timeout(TIMEOUT_SECONDS):
-                packed = self._connection.pack_commands([command for command, _ in self._sent])
+                packed = self._connection.pack_commands([request.command for request in self._sent])
                 await self._connection.send_packed_command(packed, check_health=False)
                 await self._answered.wait()
 
@@ -119,15 +131,33 @@ class Pipeline:
                 if not self._sent:
                     self._answered.set()
 
+    def _fail_overdue(self) -> None:
+        """A write that has left may have been done. All else is kept for the next connection, for a while."""
+        waiting = [request for request in self._sent if request.command[0] in REPEATABLE] + list(self._unsent)
+        for request in self._sent:
+            if request.command[0] not in REPEATABLE:
+                _settle(request, Unavailable())
+        self._sent.clear()
+        self._unsent.clear()
+        for request in waiting:
+            if time.monotonic() < min(request.asked_at, self._down_since) + PATIENCE_SECONDS:
+                self._unsent.append(request)
+            else:
+                _settle(request, Unavailable())
+
     def _fail_all(self) -> None:
         for queue in (self._sent, self._unsent):
             while queue:
                 _settle(queue.popleft(), Unavailable())
 
 
+def _request(command: Command) -> _Request:
+    return _Request(command, asyncio.get_running_loop().create_future(), time.monotonic())
+
+
 def _settle(request: _Request, reply: object) -> None:
-    if not request[1].done():
-        request[1].set_result(reply)
+    if not request.reply.done():
+        request.reply.set_result(reply)
 
 
 def describe(error: Exception) -> str:

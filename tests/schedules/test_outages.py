@@ -28,6 +28,12 @@ async def test_a_tick_waits_for_the_backend_and_in_the_end_says_so(make_clock, b
     assert "failed" in posted(slack)[1]
 
 
+async def test_one_failed_read_does_not_cost_a_run(make_clock, backend):
+    skill = (await make_clock(davepi_retry_seconds=5)).skill
+    backend.fail_next(502, tool="list_skill")
+    assert (await skill()).outcome == "posted"
+
+
 async def test_runs_resume_when_a_clock_that_was_ahead_is_corrected(make_clock, slack, monkeypatch, caplog):
     clock, now = await make_clock(cron="* * * * * *"), time.time
     monkeypatch.setattr(time, "time", lambda: now() + 86_400)

@@ -10,6 +10,7 @@ from ..errors import ToolError
 
 MB = 1_000_000
 VISITOR_RESULT_BYTES = MB
+AHEAD_SECONDS = 600
 # Leases, progress and other bookkeeping are this small, and refusing them would only lose track of work.
 BOOKKEEPING_BYTES = 16_000
 # What a store needs for a key, beyond its name and value.
@@ -83,6 +84,17 @@ def charge(key: str, size: int, fenced: bool = False) -> None:
         elif not fenced:
             budget.room -= size
         budget.written += size
+
+
+@contextlib.contextmanager
+def ahead_of_a_turn() -> Iterator[None]:
+    """For reads that a turn cannot start without. They are retried as its own would be."""
+    token = current_budget.set(budget := TurnBudget(MB, AHEAD_SECONDS, lambda: None))
+    try:
+        yield
+    finally:
+        budget.close()
+        current_budget.reset(token)
 
 
 def deadline_paused() -> contextlib.AbstractContextManager[None]:

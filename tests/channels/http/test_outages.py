@@ -79,14 +79,15 @@ async def test_a_moved_clock_loses_no_lease_and_no_conversation(serve, llm, monk
 @pytest.mark.parametrize("store", [FILE, "redis"])
 async def test_a_shorter_retention_reaches_old_conversations(serve, llm, redis, store):
     url = redis.url if store == "redis" else store
-    client = await serve(store_url=url)
-    llm.script(call("list_deal"))
+    client = await serve(store_url=url, agent_writes="allow")
+    llm.script(call("list_deal"), call("create_account", {"record": {"accountName": "Nova"}}))
     await answer(client, conversationId="old")
+    assert await client.app.store.scan("change-set:")
     await client.app.close()
     client = await serve(store_url=url, agent_retention_days=0.001 / 86_400)
 
     async def gone():
-        return not await client.app.store.scan("conversation:")
+        return not await client.app.store.scan("conversation:") + await client.app.store.scan("change-set:")
 
     await eventually(gone)
     assert (await client.get("/conversations/old")).status == 404
