@@ -100,8 +100,9 @@ async def make_app(base_settings):
 
 
 @pytest.fixture
-async def redis(tmp_path):
+async def redis(tmp_path, monkeypatch):
     async with running_redis(tmp_path) as server:
+        monkeypatch.setattr("davepi_agent.stores.redis_pipeline.PATIENCE_SECONDS", 0)
         yield server
 
 

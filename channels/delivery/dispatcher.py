@@ -23,7 +23,7 @@ from davepi_agent.render.tables import clip
 
 from .commands import STARTED_ANEW, Command, asks, command_in, help_text, is_bare_new, stands_alone
 from .errors import PlatformError, Refused
-from .inbox import MAX_WAITING, Begin, Inbox, InboxEntry
+from .inbox import MAX_WAITING, Begin, Inbox, InboxEntry, Revision
 from .incoming import Incoming
 from .invitations import Invitations
 from .outbox import SENT_PRIVATELY, Outbox
@@ -135,13 +135,13 @@ class Dispatcher:
         return await persist(self._platform.limits, partial(self._platform.complete, message))
 
     async def _handle(self, entry: InboxEntry, begin: Begin) -> None:
-        async def gathered(limits: Limits) -> Incoming:
-            joined = await begin(limits)
+        async def gathered(limits: Limits, before: Revision) -> Incoming:
+            joined = await begin(limits, before)
             return completed if joined == message else await self._completed(joined)
 
         message = entry.message
         try:
-            if entry.begun:
+            if entry.begun and not await self._is_unchanged(entry.before):
                 about = message.text or text_of(message.quotes) or ", ".join(file.name for file in message.files)
                 await self._outbox.tell(message, INTERRUPTED.format(clip(about, 60)))
             else:
@@ -161,6 +161,10 @@ class Dispatcher:
         except Exception:
             log.exception("A chat message could not be handled")
             await self._outbox.tell(message, "Something went wrong on our side.")
+
+    async def _is_unchanged(self, before: Revision | None) -> bool:
+        conversations = self._host.agent.conversations
+        return before is not None and await conversations.revision(before.conversation, settled=True) == before.value
 
     async def _serve(self, message: Incoming, begin: Begin) -> None:
         sender, command = self._sender(message), await self._command(message)
@@ -223,7 +227,7 @@ class Dispatcher:
         async with self._outbox.open(to, None if aside else message) as out:
             presenter = Presenter(out, self.questions, caller, {self._lane(message)}, pace, asked)
             await presenter.react()
-            message = await begin(limits)
+            message = await begin(limits, Revision(ref, await self._host.agent.conversations.revision(ref)))
             around = await self._surroundings.of(message, ref)
             await out.text("\n".join(filter(None, (NO_ATTACHMENTS * message.attachment, around.notice))))
             request = TurnRequest(

@@ -15,6 +15,7 @@ from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.concurrency.leases import holding, through_outage
 from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.errors import LeaseLost, Unavailable
+from davepi_agent.core.requests import ConversationRef
 from davepi_agent.core.store import Store, key
 
 from .commands import stands_alone
@@ -31,18 +32,27 @@ LONGEST_GATHER_SECONDS = 5
 LOOK_SECONDS = 0.4
 # All that is kept of a message once it is dealt with.
 DONE = b"done"
+TAKEN_OVER = "Another instance of the agent took over this message."
+
+
+@dataclass(frozen=True, slots=True)
+class Revision:
+    conversation: ConversationRef
+    value: str
 
 
 @dataclass(frozen=True, slots=True)
 class InboxEntry:
     message: Incoming
     received: float
-    # Its turn was started, and may have written something, so it must never be started again.
+    # Its turn was started, and may have written something, so it is not started again.
     begun: bool = False
+    # Unless its conversation is still as it was before. None from the second start on: it may be what kills daemons.
+    before: Revision | None = None
 
 
 # Marks a message as begun, and returns it joined with those that its sender has added since.
-Begin = Callable[[Limits], Awaitable[Incoming]]
+Begin = Callable[[Limits, Revision], Awaitable[Incoming]]
 
 
 class Inbox:
@@ -58,7 +68,9 @@ class Inbox:
 
     async def add(self, lane: str, message: Incoming) -> int | None:
         """Returns how many messages are ahead of a new one, or None for a copy. At `MAX_WAITING` it is dropped."""
-        self._latest = received = max(time.time(), self._latest + 1e-6)
+        # Later than the last, unless the clock has been put back.
+        now = time.time()
+        self._latest = received = self._latest + 1e-6 if now <= self._latest < now + 1 else now
         name, entry = self._entry_key(message.id), InboxEntry(message, received)
         ahead = len(await self._store.ranked(self._lane_key(lane), limit=MAX_WAITING))
         full = ahead == MAX_WAITING
@@ -127,25 +139,33 @@ class Inbox:
     async def _deal_with(self, lane: str, message_id: str) -> None:
         name = self._entry_key(message_id)
         if entry := _entry(await self._store.get(name)):
-            await self._handle(entry, partial(self._begin, lane, message_id))
+            begin = partial(self._begin_again, entry) if entry.begun else partial(self._begin, lane, message_id)
+            await self._handle(entry, begin)
             # Left as begun, a message that has been answered would be reported as interrupted.
             await through_outage(lambda: self._store.put(name, DONE, REMEMBER_SECONDS))
         await self._unqueue(lane, message_id)
 
-    async def _begin(self, lane: str, message_id: str, limits: Limits) -> Incoming:
-        name, give_up = self._entry_key(message_id), time.time() + LONGEST_GATHER_SECONDS
+    async def _begin_again(self, entry: InboxEntry, *_: object) -> Incoming:
+        name, last_try = self._entry_key(entry.message.id), encode(replace(entry, before=None))
+        stored = await self._store.get(name)
+        if _entry(stored) != entry or not await self._store.swap(name, stored, last_try, REMEMBER_SECONDS):
+            raise LeaseLost(TAKEN_OVER)
+        return entry.message
+
+    async def _begin(self, lane: str, message_id: str, limits: Limits, before: Revision) -> Incoming:
+        name, give_up = self._entry_key(message_id), time.monotonic() + LONGEST_GATHER_SECONDS
         while True:
             stored = await self._store.get(name)
             if (first := _entry(stored)) is None or first.begun:
-                raise LeaseLost("Another instance of the agent took over this message.")
+                raise LeaseLost(TAKEN_OVER)
             message, later, closed = await self._gather(lane, first.message)
             pause = limits.unfinished_seconds if message.unfinished else limits.gather_seconds
-            quiet_at = min((later[-1] if later else first).received + pause, give_up)
-            if not closed and (wait := quiet_at - time.time()) > 0:
+            quiet_at = (later[-1] if later else first).received + pause
+            if not closed and (wait := min(quiet_at - time.time(), give_up - time.monotonic())) > 0:
                 await asyncio.sleep(min(wait, LOOK_SECONDS))
             # This fails after an edit too, which the next round then reads.
             elif await self._store.swap(
-                name, stored, encode(InboxEntry(message, first.received, True)), REMEMBER_SECONDS
+                name, stored, encode(InboxEntry(message, first.received, True, before)), REMEMBER_SECONDS
             ):
                 break
         for entry in later:

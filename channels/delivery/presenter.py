@@ -12,6 +12,7 @@ from aiolimiter import AsyncLimiter
 
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.concurrency.tasks import at_most
+from davepi_agent.core.errors import LeaseLost, Unavailable
 from davepi_agent.core.events import (
     ApprovalRequested,
     ApprovalSettled,
@@ -92,7 +93,12 @@ class Presenter:
         match event:
             case Token():
                 # Any tool that the status named has finished.
-                self._text, self._status = self._text + event.text, THINKING
+                self._text, self._status = event.added_to(self._text), THINKING
+            case Failed(code=Unavailable.code | LeaseLost.code):
+                # An answer that could not be saved is not shown, or the next turn would know nothing of it.
+                self._text = ""
+                await self._send(event)
+                self.answered = True
             case ToolCalled():
                 self._set_status(f"Working: {event.name.replace('_', ' ')}…")
             case Status():

@@ -9,6 +9,7 @@ from importlib.metadata import entry_points
 from typing import Self
 from zoneinfo import ZoneInfo
 
+from davepi_agent.changes.retention import expire_change_sets
 from davepi_agent.core.channel import Branding, Channel, Check, Checker, Host
 from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.concurrency.tasks import Tasks
@@ -143,7 +144,8 @@ class App:
             log.info("Channel %s: %s", name, channel.health().detail or channel.health().state)
         self.warm_up()
         self._tasks.spawn(self.store.fault())
-        self._tasks.spawn(apply_retention(self.agent.conversations.store, self.settings.agent_retention_days * 86_400))
+        retention, change_sets = self.settings.agent_retention_days * 86_400, partial(expire_change_sets, self.store)
+        self._tasks.spawn(apply_retention(self.agent.conversations.store, retention, change_sets))
         self._components.changes.serve()
         for clock in clocks.values():
             self._tasks.spawn(clock.keep_time())

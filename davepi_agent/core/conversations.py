@@ -48,6 +48,9 @@ class Conversations(Protocol):
     async def is_unfinished(self, ref: ConversationRef) -> bool:
         """Whether the last turn is still running, or was cut off before its end."""
 
+    async def revision(self, ref: ConversationRef, settled: bool = False) -> str:
+        """Changes whenever a turn is saved, as it is before any write. `settled` waits for a running turn first."""
+
     async def reset(self, ref: ConversationRef) -> None:
         """Start afresh once any running turn has ended: the model forgets, and the transcript stays readable."""
 

@@ -12,10 +12,16 @@ from .writes import Card, Outcome, ProposedWrite, WriteRecord
 
 @dataclass(frozen=True, slots=True)
 class Token:
-    """A piece of the answer, in Markdown. The pieces join to `Done.text`."""
+    """A piece of the answer, in Markdown. The pieces join to `Done.text`, less what is retracted."""
 
     text: str
+    # The model is starting again, and this many characters before this piece no longer count. A reader who can take
+    # them back skips `text`, which only says so.
+    retracts: int = 0
     type: Literal["token"] = "token"
+
+    def added_to(self, said: str) -> str:
+        return said[: -self.retracts] if 0 < self.retracts <= len(said) else said + self.text
 
 
 @dataclass(frozen=True, slots=True)

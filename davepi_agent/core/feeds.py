@@ -34,7 +34,11 @@ class Feed:
     def latest_text(self) -> str:
         """What was said since the last event of any other kind."""
         latest = itertools.takewhile(lambda event: isinstance(event, Token), reversed(self.events))
-        return "".join(event.text for event in reversed(list(latest)) if isinstance(event, Token))
+        said = ""
+        for event in reversed(list(latest)):
+            assert isinstance(event, Token)
+            said = event.added_to(said)
+        return said
 
     async def after(self, count: int) -> list[Event]:
         """Every event past the first `count`, waiting for at least one. Empty once there will be no more."""

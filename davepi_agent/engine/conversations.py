@@ -85,6 +85,11 @@ class StoredConversations:
         if title := await self.store.get(f"{ref.key}:title"):
             await self.store.swap(f"{ref.key}:title", title, title, self.lifetime(ref))
 
+    async def revision(self, ref: ConversationRef, settled: bool = False) -> str:
+        async with holding(self.store, ref.key) if settled else contextlib.nullcontext():
+            header = await self.header(ref)
+        return f"{header.epoch} {header.last_turn_at}" if header else ""
+
     async def is_unfinished(self, ref: ConversationRef) -> bool:
         header = await self.header(ref)
         window = await self.messages(ref, header.start) if header else []

@@ -26,6 +26,8 @@ from .transcript import BYTES_PER_TOKEN, Transcript
 
 SUM_UP = "The step limit is reached. Call no more tools: say what you found and what is left undone."
 SPEAK_UP = "Your last reply was empty. Answer the person now."
+STARTING_AGAIN = "\n\n(The reply broke off here, so I am starting it again.)\n\n"
+MAX_RESTARTS = 2
 # Shares of the room that the prompt leaves. Compacting changes the cached prefix, so it is done rarely and deeply,
 # and by preference before a turn rather than during one.
 COMPACT_BEFORE_TURN, COMPACT_DURING_TURN, COMPACT_TO = 0.7, 0.9, 0.35
@@ -41,7 +43,8 @@ class Loop:
     intake: Intake | None = None
     # The ids of the images and PDFs that the model did not take.
     unseen: set[str] = field(default_factory=set)
-    _pieces: int = 0
+    # Characters of the current reply that have been passed on.
+    _spoken: int = 0
     _text: str = ""
     _just_shown: bool = False
 
@@ -86,7 +89,7 @@ class Loop:
 
     async def _think(self, compact_at: float, may_call_tools: bool = True) -> AssistantMessage:
         self._fit(compact_at)
-        self._pieces = 0
+        self._spoken = restarts = 0
         shorter = shorter_histories(self.transcript)
         while True:
             request = ModelRequest(self.prompt.system, self.prompt.tools, self.transcript.for_model(), may_call_tools)
@@ -97,9 +100,13 @@ class Loop:
                 break
             except BaseException as error:
                 self.context.ledger.usage += usage_before(error)
-                if self._pieces:
-                    raise
-                if isinstance(error, ContextOverflow):
+                if self._spoken:
+                    # The model retries by itself only until it has spoken.
+                    if not (isinstance(error, ModelError) and error.transient) or restarts == MAX_RESTARTS:
+                        raise
+                    self.context.emit(Token(STARTING_AGAIN, retracts=self._spoken))
+                    self._spoken, restarts = 0, restarts + 1
+                elif isinstance(error, ContextOverflow):
                     # The model's window is smaller than we took it to be.
                     if not self.transcript.shrink(self.transcript.size // 3):
                         raise
@@ -114,8 +121,9 @@ class Loop:
 
     def _on_text(self, text: str) -> None:
         if text:
-            self.context.emit(Token(f"\n\n{text}" if self._text and not self._pieces else text))
-            self._pieces += 1
+            piece = f"\n\n{text}" if self._text and not self._spoken else text
+            self.context.emit(Token(piece))
+            self._spoken += len(piece)
 
     def _fit(self, compact_at: float) -> None:
         tokens = self.model.context_tokens

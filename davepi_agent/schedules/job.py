@@ -12,6 +12,7 @@ from typing import Literal
 from davepi_agent.core.callers import Caller, Sender
 from davepi_agent.core.channel import Channel, Check, Destination, Host
 from davepi_agent.core.codec import decode, encode
+from davepi_agent.core.concurrency.budgets import ahead_of_a_turn
 from davepi_agent.core.errors import AgentError, BackendError, BackendUnauthorized, NotFound
 from davepi_agent.core.events import Done, Event, Failed, Rendered, Token, ToolCalled
 from davepi_agent.core.requests import TurnRequest
@@ -127,7 +128,8 @@ class ScheduledSkill:
         return await self.record(JobRun(started_at, "posted", ending.text))
 
     async def _turn(self, caller: Caller, writes: tuple[str, ...]) -> list[Event]:
-        body = await self.load_skill(caller, self.job.skill)
+        with ahead_of_a_turn():
+            body = await self.load_skill(caller, self.job.skill)
         if body is None:
             raise NotFound(f'There is no approved skill named "{self.job.skill}".')
         last = (await self._history()).last_success
@@ -166,6 +168,6 @@ def _is_empty(events: list[Event]) -> bool:
         if isinstance(event, ToolCalled):
             said = ""
         elif isinstance(event, Token):
-            said += event.text
+            said = event.added_to(said)
     shown = any(isinstance(event, Rendered) or (isinstance(event, Token) and event.text.strip()) for event in events)
     return not shown or said.strip(string.punctuation + string.whitespace) == NOTHING

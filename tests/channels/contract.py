@@ -15,7 +15,7 @@ from davepi_agent.core.model import Usage
 from davepi_agent.core.visuals import Column, Table
 from tests.changes.refunds import REFUSAL, add_refunds, amounts, together, update
 from tests.channels.stage import PER_USER, Stage, asked, words
-from tests.fakes.llm import call, cut, fail, hold, say, stall
+from tests.fakes.llm import call, fail, hold, say, stall, stop
 from tests.turns import until
 
 PINGS = "<!channel> <!here> <@U0BOSS> <!subteam^S1> @everyone @the_boss [hi](tg://user?id=5) https://example.com/x"
@@ -122,7 +122,7 @@ class Contract:
 
     async def test_a_failure_is_told_in_plain_words(self, stage, llm):
         await stage.start()
-        llm.script(say("So far so good") + cut(), fail(400, message="Traceback in /srv/model.py"))
+        llm.script(say("So far so good") + stop("length"), fail(400, message="Traceback in /srv/model.py"))
         partial, reason = await stage.exchange(stage.ann, "One")
         assert partial.text == "So far so good"
         assert "model" in reason.text
@@ -163,7 +163,7 @@ class Contract:
         for text in ("Under way", "Still waiting"):
             events.append(await stage.chat.say(stage.ann, text))
             await until(lambda: len(llm.requests) == 2)
-        _copy_as_after_a_crash(tmp_path / "before.sqlite", tmp_path / "after.sqlite")
+        copy_as_after_a_crash(tmp_path / "before.sqlite", tmp_path / "after.sqlite")
         await stage.stop()
         before = stage.chat.private(stage.ann)
         assert words(before).count("Answered.") == 1
@@ -173,10 +173,8 @@ class Contract:
         for event in events:
             await stage.chat.redeliver(event)
         await stage.idle()
-        notice, answer = stage.chat.private(stage.ann)[len(before) :]
-        assert 'interrupted while answering "Under way"' in notice.text
-        assert answer.text == "ok"
-        assert [asked(request) for request in llm.requests] == ["Answered before", "Under way", "Still waiting"]
+        assert words(stage.chat.private(stage.ann)[len(before) :]) == "ok\nok"
+        assert [asked(request) for request in llm.requests[2:]] == ["Under way", "Still waiting"]
 
     async def test_an_answer_is_not_called_interrupted_after_a_blip_of_the_store(self, stage, monkeypatch):
         await stage.start()
@@ -422,7 +420,7 @@ async def _link(stage, invitation, name):
     await stage.app.linking.complete(nonce, f"{name}@example.com", "a-password")
 
 
-def _copy_as_after_a_crash(source, target):
+def copy_as_after_a_crash(source, target):
     """The store as `kill -9` would leave it, once the dead daemon's leases have run out."""
     with contextlib.closing(sqlite3.connect(source)) as live, contextlib.closing(sqlite3.connect(target)) as copy:
         live.backup(copy)

@@ -70,7 +70,7 @@ async def test_at_the_step_limit_the_model_sums_up(make_app, llm):
 
 async def test_a_cut_stream_is_an_error_and_the_conversation_goes_on(make_app, llm):
     app = await make_app()
-    llm.script(say("The total is 1") + cut())
+    llm.script(*[say("The total is 1") + cut()] * 3)
     assert (await ask(app, "total?", "c"))[-1].code == "MODEL_CUT_OFF"
     assert (await ask(app, "again", "c"))[-1].text == "ok"
     assert "The total is 1" not in json.dumps(llm.requests[-1].body)

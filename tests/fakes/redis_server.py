@@ -53,7 +53,8 @@ class RedisServer:
         try:
             yield
         finally:
-            self._process.send_signal(signal.SIGCONT)
+            if self._process.returncode is None:
+                self._process.send_signal(signal.SIGCONT)
 
 
 def require_redis():

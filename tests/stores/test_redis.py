@@ -81,6 +81,26 @@ async def test_start_up_data_and_subscriptions_survive_outages(redis, opened, ca
     assert "out of reach" in caplog.text and PASSWORD not in caplog.text
 
 
+async def test_a_restart_fails_only_the_writes_that_had_left(redis, opened, monkeypatch):
+    monkeypatch.setattr("davepi_agent.stores.redis_pipeline.PATIENCE_SECONDS", 30)
+    store = await opened(redis.url)
+    await store.put("k", b"kept", None)
+    with redis.frozen():
+        read, write = asyncio.create_task(store.get("k")), asyncio.create_task(store.increment("n", None))
+        await asyncio.sleep(0.05)
+        await redis.kill()
+    with pytest.raises(Unavailable):
+        await write
+    later = asyncio.gather(store.increment("n", None), store.increment("n", None), subscribe_once(store))
+    assert await store.fault()
+    await redis.start()
+    assert (await read, await later) == (b"kept", [1, 2, None])
+
+    monkeypatch.setattr("davepi_agent.stores.redis_pipeline.PATIENCE_SECONDS", 0.1)
+    await redis.kill()
+    await assert_unavailable(store)
+
+
 async def test_a_command_with_no_reply_is_not_sent_again(redis, opened, monkeypatch):
     store = await opened(redis.url)
     with monkeypatch.context() as patch, redis.frozen():

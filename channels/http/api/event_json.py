@@ -43,6 +43,8 @@ def chat_fields(event: events.Event) -> JsonObject:
     """The data of a /chat frame. `Done` gives `final`, to which the caller adds the history."""
     fields: JsonObject
     match event:
+        case events.Token() if event.retracts:
+            fields = {"text": event.text, "retracts": event.retracts}
         case events.Token() | events.Status():
             fields = {"text": event.text}
         case events.ToolCalled():
