@@ -29,6 +29,7 @@ from tests.fakes.redis_server import running_redis
 
 from .daemon import cpu_seconds, module, running
 from .interfaces import OWNER, Chat, PerUser, Platform, PythonApi, Sessions, Stored
+from .other_clients import McpAsk, McpQuery, OpenAi
 
 # The daemon's start-up work, such as loading SDKs, is over by then.
 SETTLE_SECONDS = 6
@@ -86,6 +87,13 @@ CASES = {
         for name in FOLLOW_UPS
         for rows in (300, 3000)
     },
+    "/v1": replace(USUAL, interface=OpenAi),
+    "/v1, 10x history": replace(USUAL, interface=OpenAi, history=200),
+    "/v1, 10x answer": replace(USUAL, interface=OpenAi, words=1000, rounds=2),
+    "/mcp ask": replace(USUAL, interface=McpAsk),
+    "/mcp ask, with a session": replace(USUAL, interface=partial(McpAsk, "legacy")),
+    "/mcp ask, 10x answer": replace(USUAL, interface=McpAsk, words=1000, rounds=2),
+    **{f"/mcp SQL, {rows:,} rows": replace(ALONE, interface=McpQuery, rows=rows) for rows in (300, 3000)},
     "team of four": replace(ALONE, specialists=4),
 }
 
@@ -144,7 +152,8 @@ async def measure(case):
         for _ in range(rounds):
             question = f"q{next(numbers)}"
             answer = await interface.ask(person, question, history)
-            assert answer.split() == "".join(words_for(question, case)).split(), answer[:300]
+            expected = str(case.rows) if case.interface is McpQuery else "".join(words_for(question, case))
+            assert answer.split() == expected.split(), answer[:300]
             llm.requests.clear()
 
     async with contextlib.AsyncExitStack() as stack:

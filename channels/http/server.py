@@ -18,6 +18,7 @@ from .api.history import HistoryRoutes
 from .api.profile import ProfileRoutes
 from .api.sessions import SessionRoutes
 from .auth import Auth, public_id
+from .other_clients import OtherClientRoutes
 from .responses import MAX_BODY_BYTES, answer_errors, json_reply
 from .settings import HttpSettings
 from .web.pages import Pages
@@ -35,9 +36,10 @@ class HttpChannel(Channel):
         self.url = ""
         self._host, self._settings, self._auth = host, settings, Auth(host, settings)
         self._tasks = Tasks()
-        pages = Pages(host, settings)
+        pages, others = Pages(host, settings), OtherClientRoutes(host, self._auth, settings)
         self.application = web.Application(middlewares=[answer_errors], client_max_size=MAX_BODY_BYTES)
         self.application.on_response_prepare.append(self._auth.add_headers)
+        self.application.on_shutdown.append(others.close)
         self.application.add_routes(
             [
                 *ChatRoutes(host.agent, self._auth).routes(),
@@ -47,6 +49,7 @@ class HttpChannel(Channel):
                 *ProfileRoutes(host, self._auth).routes(),
                 *SessionRoutes(host, self._auth).routes(),
                 *(SignInRoutes(host.linking, self._auth, pages, self._tasks).routes() if host.linking else ()),
+                *others.routes(),
                 *pages.routes(),
                 web.get("/health", self._health),
                 web.get("/ready", self._ready),

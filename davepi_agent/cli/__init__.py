@@ -69,6 +69,14 @@ def chat(question: tuple[str, ...], as_json: bool, files: tuple[Path, ...]) -> N
 
 
 @main.command()
+def mcp() -> None:
+    """Serve MCP over stdio, for an assistant or an IDE."""
+    from .mcp import mcp
+
+    run(mcp())
+
+
+@main.command()
 def init() -> None:
     """Answer a few questions, and get a .env."""
     from .init import init

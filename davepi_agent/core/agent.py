@@ -7,6 +7,7 @@ from .callers import Caller
 from .conversations import Conversations, Uploads
 from .feeds import Feed
 from .requests import ConversationRef, TurnRequest
+from .tools import Offer
 from .writes import ChangeLog
 
 
@@ -23,6 +24,9 @@ class AgentService(Protocol):
 
     @property
     def changes(self) -> ChangeLog: ...
+
+    async def offer(self, caller: Caller) -> Offer:
+        """The tools that policy leaves this caller, under their real names."""
 
     def turn(self, request: TurnRequest) -> AbstractAsyncContextManager[Feed]:
         """Start a turn and listen to it. Leaving the block before its end means that the listener has gone.

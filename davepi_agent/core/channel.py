@@ -107,6 +107,13 @@ class Console(Protocol):
         """Answer one question, or hold a conversation if there is none. Returns the exit code."""
 
 
+@runtime_checkable
+class Foreground(Protocol):
+    """A channel that a command runs until its client leaves."""
+
+    async def serve(self) -> None: ...
+
+
 class Channel(ABC):
     @abstractmethod
     async def start(self) -> None:

@@ -100,3 +100,11 @@ class Uploads(Protocol):
 class Exports(Protocol):
     async def read(self, caller: Caller, export_id: str) -> bytes:
         """The CSV behind a table that this caller was shown. Raises `NotFound`."""
+
+    async def save(self, caller: Caller, data: bytes, /) -> str: ...
+
+    async def link(self, caller: Caller, export_id: str) -> str:
+        """A token with which anyone may read an export, for as long as that lasts."""
+
+    async def read_link(self, token: str) -> bytes:
+        """Raises `NotFound`."""

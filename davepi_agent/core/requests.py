@@ -9,7 +9,7 @@ from typing import Literal, Self
 
 from .callers import Caller
 from .errors import InvalidRequest
-from .messages import DialogueLine
+from .messages import DialogueLine, ToolCall
 from .parts import File, Part, Text
 from .store import key
 
@@ -109,6 +109,10 @@ class TurnRequest:
     # The sender's own id for the message. Sent to its conversation again, it joins the first turn and starts none.
     message_id: str = ""
     files: tuple[Upload, ...] = ()
+    # Run this one call for the caller, with no model. `text` only names it.
+    call: ToolCall | None = None
+    # Answer with no tools, persona or memory, as for the title of a chat.
+    plain: bool = False
 
     @property
     def parts(self) -> tuple[Part, ...]:

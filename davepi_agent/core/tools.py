@@ -81,6 +81,8 @@ class Toolset(ABC):
 class Toolbox(Protocol):
     """Tools as the loop uses them: a step at a time, because the writes of one step are one decision."""
 
+    async def offer(self, caller: Caller) -> Offer: ...
+
     async def tool_prompt(self, caller: Caller) -> ToolPrompt: ...
 
     def resolve(self, call: ToolCall) -> ToolCall:

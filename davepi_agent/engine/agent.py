@@ -31,6 +31,7 @@ from davepi_agent.core.requests import (
     ConversationRef,
     TurnRequest,
 )
+from davepi_agent.core.tools import Offer
 
 from . import relay
 from .quotas import Meter, Quotas
@@ -64,6 +65,9 @@ class AgentEngine:
     @property
     def running(self) -> int:
         return len(self._running)
+
+    async def offer(self, caller: Caller) -> Offer:
+        return await self._dependencies.toolbox.offer(caller)
 
     @contextlib.asynccontextmanager
     async def turn(self, request: TurnRequest) -> AsyncIterator[Feed]:

@@ -1,4 +1,4 @@
-"""The CSV behind each table, readable only by the caller who was shown it."""
+"""The CSV behind each table, readable only by the caller who was shown it, or through a link made for them."""
 
 import secrets
 import time
@@ -34,7 +34,17 @@ class StoredExports:
         return export_id
 
     async def read(self, caller: Caller, export_id: str) -> bytes:
-        csv = await self.store.get(export_key(caller, export_id))
-        if csv is None:
+        return await self._read(export_key(caller, export_id))
+
+    async def link(self, caller: Caller, export_id: str) -> str:
+        token = secrets.token_hex(16)
+        await self.store.put(key("export-link", token), export_key(caller, export_id).encode(), EXPORT_SECONDS)
+        return token
+
+    async def read_link(self, token: str) -> bytes:
+        return await self._read((await self._read(key("export-link", token))).decode())
+
+    async def _read(self, name: str) -> bytes:
+        if (data := await self.store.get(name)) is None:
             raise NotFound("No such download. Downloads last a day at most; ask for the table again.")
-        return csv
+        return data

@@ -20,6 +20,7 @@ from davepi_agent.core.writes import NOT_APPROVED, USED_CODE, ProposedWrite, rec
 
 from .approvals import Approvals, Deferred, open_cards, take_format_1_code, undo_answer
 from .conversations import Conversation, StoredConversations
+from .direct import reply_plainly, run_call
 from .loop import Loop
 from .prompt import Prompt, Snapshot, Snapshots, build_prompt, turn_note
 from .received import Intake, Received, as_markdown
@@ -125,6 +126,10 @@ class Run:
         return self._turn.listeners > 0
 
     async def _answer(self) -> str:
+        if self._request.call:
+            return await run_call(self._dependencies.toolbox, self._request.call, self._context)
+        if self._request.plain:
+            return await reply_plainly(self._dependencies.model, self._context)
         prompt = await self._prepare()
         if not self._request.files:
             return await self._respond(prompt)

@@ -34,6 +34,9 @@ class Router:
     gate: Gate
     limit: int
 
+    async def offer(self, caller: Caller) -> Offer:
+        return await self.gate.offer(caller)
+
     async def tool_prompt(self, caller: Caller) -> ToolPrompt:
         return _tool_prompt(await self.gate.offer(caller), self.limit)
 
