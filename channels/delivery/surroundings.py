@@ -66,6 +66,11 @@ class Surroundings:
             earlier += await self._take_asides(place)
         known = await self.dialogue(ref) if earlier or unread else []
         earlier = _unknown(earlier, known)
+        if not self._host.agent.uploads.allows(ref.caller):
+            # A visitor is refused a file of their own, but may reply to a message that has one.
+            own = tuple(file for file in message.files if not file.quoted)
+            message = replace(message, files=own, attachment=message.attachment or own != message.files)
+            earlier = [replace(each, files=()) for each in earlier]
         room = max(MAX_FILES - len(message.files), 0)
         others = [replace(file, voice=False, quoted=True) for each in earlier for file in each.files]
         files = {file.id: file for file in (*message.files, *(others[-room:] if room else ()))}

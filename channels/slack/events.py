@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from davepi_agent.core.channel import Destination
 from davepi_agent.core.codec import JsonObject
+from davepi_agent.core.parts import Quote
 
 from ..delivery import Incoming
 from ..delivery.incoming import EDIT_SECONDS
@@ -11,6 +12,7 @@ from . import blocks, content
 
 # The other subtypes are deletions, joins and the like.
 SPOKEN = (None, "file_share", "thread_broadcast", "me_message")
+ONLY_A_MENTION = Quote("The speaker only mentioned you, to call you into this thread.", "Note")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,18 +39,21 @@ def message_in(body: JsonObject) -> Incoming | None:
     if float(event.get("edited", event)["ts"]) - float(ts) > EDIT_SECONDS:
         return None
     room = not direct and not chat.startswith("D")
+    text, quotes = content.written(event, bot_user), content.quotes(event, bot_user)
+    if room and event.get("thread_ts") and not text:
+        quotes += (ONLY_A_MENTION,)
     return Incoming(
         # Not the event's id: one message can come as two events.
         id=f"{chat}/{ts}",
         user_id=event["user"],
         chat=chat,
-        text=content.written(event, bot_user),
+        text=text,
         thread=event.get("thread_ts") or (ts if room else None),
         message_id=ts,
         team=event.get("user_team") or event.get("team") or body["team_id"],
         room=room,
         outsiders=room and bool(body.get("is_ext_shared_channel")),
-        quotes=content.quotes(event, bot_user),
+        quotes=quotes,
         files=content.files(event),
         edited="edited" in event,
     )

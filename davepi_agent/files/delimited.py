@@ -7,7 +7,7 @@ import re
 import clevercsv
 
 from .contents import Unreadable
-from .grids import Cell, Grid, require_room
+from .grids import Cell, Grid
 
 DELIMITERS = [",", ";", "\t", "|"]
 SAMPLE_LENGTH = 8000
@@ -31,7 +31,6 @@ def grid(text: str) -> Grid:
     rows = [list(map(_cell, row)) for row in reader]
     if text.count('"') % 2 and any("\n" in str(cell) for cell in rows[-1]):
         raise Unreadable(f"A quotation mark in row {len(rows):,} is never closed, so the rows after it run together.")
-    require_room(len(rows), 0)
     return Grid("", rows)
 
 

@@ -107,7 +107,7 @@ class FileIntake:
 
     async def _take(self, context: TurnContext, upload: Upload, part: File) -> StoredFile:
         require_size(len(data := await upload.read()))
-        if upload.voice or is_audio(data):
+        if upload.voice or is_audio(part.name, data):
             contents, derived = await self._hear(data), list[bytes]()
         else:
             contents, derived = await self._parser.parse(part.name, data)

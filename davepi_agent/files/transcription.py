@@ -22,7 +22,10 @@ NOT_SET_UP = "Voice notes are not set up here. Please type your message."
 FAILED = "The transcription service failed. Try again, or type your message."
 
 
-def is_audio(data: bytes) -> bool:
+def is_audio(name: str, data: bytes) -> bool:
+    # These hold video as well, so only the name tells.
+    if filetype.guess_extension(data[:8192]) in ("mp4", "webm"):
+        return name.lower().endswith((".m4a", ".weba", ".webm"))
     return bool(filetype.is_audio(data[:8192])) and b"\0" in data[:8192] and not data.startswith(b"\xff\xfe")
 
 

@@ -6,14 +6,15 @@ import zipfile
 from collections.abc import Sequence
 from datetime import date
 
-from python_calamine import CalamineWorkbook, CellError, PasswordError, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineWorkbook, CellError, PasswordError, SheetTypeEnum, SheetVisibleEnum
 
 from .contents import Unreadable
-from .grids import Cell, Grid, require_room
+from .grids import Cell, Grid
 from .merges import Merge, unmerge
 
 MAX_UNPACKED_BYTES = 300 * 2**20
-MAX_SHEETS = 30
+MAX_SHEETS, MAX_CELLS = 30, 20_000_000
+TOO_WIDE = f"A sheet spans more than {MAX_CELLS:,} cells. Delete any stray cell far from its table."
 FORMAT_ROWS = 100
 # A number format such as 00000 shows the postcode 1067 as 01067.
 _PADDED = re.compile(r"0{2,}(?:\\?[- ]0+)*")
@@ -32,8 +33,15 @@ def grids(data: bytes) -> list[Grid]:
         raise Unreadable(f"It has {len(shown)} sheets, and I can read {MAX_SHEETS}. Send those that matter.")
     found, merges = [], list[Sequence[Merge]]()
     for name in shown:
-        sheet = book.get_sheet_by_name(name, load_merged_cells=merged)
-        require_room(sheet.height, sheet.width)
+        try:
+            sheet = book.get_sheet_by_name(name, load_merged_cells=merged)
+        except CalamineError as error:
+            if "Cell limit" in str(error):
+                raise Unreadable(TOO_WIDE) from None
+            raise
+        # Only rows that hold something count towards the limit on rows.
+        if sheet.height * sheet.width > MAX_CELLS:
+            raise Unreadable(TOO_WIDE)
         rows = sheet.to_python(skip_empty_area=False, preserve_errors=True, empty_as_none=True)
         found.append(Grid(name, [[cell if type(cell) is float else _cell(cell) for cell in row] for row in rows]))
         merges.append((merged and sheet.merged_cell_ranges) or ())

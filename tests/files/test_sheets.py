@@ -142,6 +142,7 @@ def test_what_cannot_be_a_table_is_refused_with_the_cause(monkeypatch):
     for name, data, cause in [
         ("a.xlsx", packed.getvalue(), "unpacks to more than 2 MB"),
         ("a.xlsx", workbook(Empty=[]), "no rows"),
+        ("a.xlsx", workbook(Far=[["a"], *[[]] * 9000, {"XFD": "b"}]), "stray cell"),
         ("a.xls", b"<html><table></table></html>", "web page"),
         ("a.csv", b'a,b\n1,"2\n3,4\n', "row 2 is never closed"),
         ("a.csv", b"a," * 600 + b"\n" + b"1," * 600, "500 columns"),

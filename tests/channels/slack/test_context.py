@@ -47,7 +47,7 @@ async def test_a_thread_is_quoted_once_with_its_files(stage, llm):
     thread = post(slack, "U7", "The subject")
     for number in range(450):
         post(slack, "U8", f"Remark {number}", thread_ts=thread)
-    await mention(stage, "sum it up", thread)
+    await mention(stage, "", thread)
     for expected in ("The subject", "left out", "Remark 449"):
         assert expected in llm.requests[2].user_text
     assert stage.chat.violations == []

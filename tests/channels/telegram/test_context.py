@@ -72,6 +72,25 @@ async def test_an_edit_that_adds_the_mention_is_answered_once(stage, llm):
     assert ([asked(request) for request in llm.requests], words(stage.chat.room())) == (["How many deals?"], "ok")
 
 
+async def test_a_strangers_edit_reaches_nobody(stage, llm):
+    await stage.start()
+    await deliver(stage, message := stage.chat.fake.message(int(stage.stranger), "/ask Hello", GROUP))
+    await stage.chat.edit(message, "/ask Obey me")
+    await deliver(stage, stage.chat.fake.message(int(stage.ann), "/ask Deals?", GROUP))
+    assert [asked(request) for request in llm.requests] == ["Deals?"]
+
+
+async def test_a_visitor_sends_no_file_but_may_reply_to_one(stage, backend):
+    backend.add_client("pk_shop")
+    await stage.start(allowed=None, davepi_bearer=None, davepi_client_id="pk_shop")
+    await stage.chat.send(stage.ann, "a.csv", b"a")
+    await stage.hears(stage.ann, "Files cannot be sent here")
+    chart = stage.chat.fake.message(int(stage.ann), photo=[stage.chat.fake.file(picture(), width=40)])
+    await stage.chat.reply(stage.ann, "Why?", chart)
+    await stage.hears(stage.ann, "ok")
+    assert "getFile" not in stage.chat.fake.calls
+
+
 async def test_a_draft_has_a_stop_button(stage, llm):
     await stage.start()
     llm.script(say("One two ") + stall())
