@@ -128,7 +128,9 @@ class Dispatcher:
             return True
         amended = await self._inbox.amend(message)
         if amended is False:
-            await self._surroundings.edited(message)
+            with contextlib.suppress(NotAllowed):
+                self._sender(message)
+                await self._surroundings.edited(message)
         return amended is not None
 
     async def _completed(self, message: Incoming) -> Incoming:
