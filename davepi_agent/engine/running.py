@@ -19,7 +19,8 @@ def turn_id_for(request: TurnRequest) -> str:
     """The same each time that one message is sent."""
     if not (request.message_id and request.conversation):
         return secrets.token_hex(12)
-    return hashlib.sha256(encode([request.conversation.key, request.message_id, request.parts])).hexdigest()[:24]
+    message = [request.conversation.key, request.message_id, request.parts, [file.id for file in request.files]]
+    return hashlib.sha256(encode(message)).hexdigest()[:24]
 
 
 def running_key(ref: ConversationRef) -> str:

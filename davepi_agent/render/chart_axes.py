@@ -72,8 +72,8 @@ class Axes:
         axis: JsonObject = {"labelExpr": SHORTENED, "labelAngle": 0}
         x = {"field": "x", "title": chart.x_title, "type": "nominal", "sort": {"field": "n", "op": "min"}}
         if self.names_above_bars:
-            axis |= {"labelAlign": "left", "labelBaseline": "bottom", "labelPadding": 0, "labelOffset": -2}
-            axis |= {"bandPosition": 0, "domain": False, "ticks": False}
+            axis |= {"labelAlign": "left", "labelBaseline": "bottom", "labelPadding": 0}
+            axis |= {"labelOffset": {"expr": "-bandwidth('y') / 2 - 2"}, "domain": False, "ticks": False}
             return x | {"title": None, "axis": axis}
         if not (self.sideways or self._fits(self._label_length)):
             # A slanted label takes the room of about three characters.
@@ -138,7 +138,7 @@ class Axes:
         axis |= {"labelOverlap": "parity", "labelSeparation": 6, "labelFlush": False}
         # Left to itself, Vega would put ticks between two periods, and label both the same.
         if len(dates := list(dict.fromkeys(self._dates))) <= 2 * self._room(length):
-            axis["values"] = [_moment(label).timestamp() * 1000 for label in self._spaced(dates, length)]
+            axis["values"] = [_tick(_moment(label)) for label in self._spaced(dates, length)]
         else:
             axis["tickCount"] = self._room(length)
         return x | {"type": "temporal", "scale": {"type": "utc"}, "axis": axis}
@@ -178,3 +178,9 @@ def _length(text: str) -> int:
 
 def _moment(label: str) -> datetime:
     return datetime.fromisoformat(label + "2026-01-01"[len(label) :]).replace(tzinfo=UTC)
+
+
+def _tick(moment: datetime) -> JsonObject:
+    """Vega-Lite turns a timestamp into a call that the page's interpreter takes for a year."""
+    day = {"year": moment.year, "month": moment.month, "date": moment.day}
+    return day | {"hours": moment.hour, "minutes": moment.minute, "utc": True}

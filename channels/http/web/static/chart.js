@@ -38,7 +38,7 @@ function fitted({ title, usermeta, ...wide }, width) {
     mark: { color: PALETTE[0] },
     bar: { cornerRadiusEnd: 3 },
     scale: { barBandPaddingInner: 0.3 },
-    axis: { ...axis, ticks: false, labelPadding: 8, titleFontWeight: 500, titleLimit: 230 },
+    axis: { ...axis, ticks: false, labelPadding: 10, titleFontWeight: 500, titleLimit: 230 },
     range: Array.isArray(range.category) ? { category: PALETTE } : range,
   };
   const height = isSideways(spec) ? spec.height : Math.min(spec.height, 230);

@@ -9,7 +9,7 @@ import { listConversations } from "./sidebar.js";
 import { embedded, keepEntry, state, tellTabs } from "./state.js";
 import { clearThread, questions, show, showStored, suggestNext, wordsOf } from "./thread.js";
 
-const MAX_LENGTH = 100_000;
+const [MAX_LENGTH, MAX_VISITOR_LENGTH] = [100_000, 4000];
 const UNFINISHED = "That answer was not finished. If you had asked for a change, check whether it was made.";
 const TOO_LONG = "Your message is too long. Shorten it, and send it again.";
 const REFUSALS = {
@@ -25,6 +25,7 @@ const REFUSALS = {
 let id = null;
 let signal;
 let busy = true;
+let answering = false;
 // Turns whose events the agent no longer has.
 const lost = new Set();
 
@@ -32,7 +33,7 @@ const lost = new Set();
 const newId = () => crypto.getRandomValues(new BigUint64Array(1))[0].toString(36);
 
 function setBusy(now, turnId) {
-  busy = now;
+  [busy, answering] = [now, Boolean(turnId)];
   composer.setBusy(now, turnId && (() => stop(turnId)));
   suggestNext(!now);
 }
@@ -81,14 +82,16 @@ async function watch(asked, answer, response, again) {
   }
   if (visit.aborted) return;
   keepEntry("sent", id, undefined);
+  if (byId("problem").textContent === REFUSALS.TURN_ACTIVE) composer.showProblem();
   setBusy(false);
   changed();
 }
 
 /** `repeated` is what went with the text the first time, for a question that is asked again. */
 export async function ask(text, repeated) {
-  if (busy || !(text.trim() || repeated || composer.hasAttachments())) return;
-  if ([...text].length > MAX_LENGTH) return composer.showProblem(TOO_LONG);
+  if (!(text.trim() || repeated || composer.hasAttachments())) return;
+  if (busy) return answering && composer.showProblem(REFUSALS.TURN_ACTIVE);
+  if ([...text].length > (me.kind === "visitor" ? MAX_VISITOR_LENGTH : MAX_LENGTH)) return composer.showProblem(TOO_LONG);
   const visit = signal;
   composer.showProblem();
   setBusy(true);

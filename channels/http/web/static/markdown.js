@@ -96,6 +96,12 @@ export class Markdown {
     return this;
   }
 
+  /** Takes back the last `count` characters, of a reply that broke off. */
+  retract(count) {
+    this.#text = [...this.#text].slice(0, -count).join("");
+    this.flush();
+  }
+
   flush() {
     clearTimeout(this.#timer);
     this.#timer = null;

@@ -46,7 +46,8 @@
   function showCover(text, failed) {
     frame?.remove();
     status.textContent = text;
-    frame = ready = cover.hidden = false;
+    frame = null;
+    ready = cover.hidden = false;
     retry.hidden = !failed;
   }
 
