@@ -13,6 +13,7 @@ from davepi_agent.core.errors import ConfigError, Unavailable
 from ..listening import close_port, listen, local_url
 from .api.changes import ChangeRoutes
 from .api.chat import ChatRoutes
+from .api.downloads import DownloadRoutes
 from .api.files import FileRoutes
 from .api.history import HistoryRoutes
 from .api.profile import ProfileRoutes
@@ -46,6 +47,7 @@ class HttpChannel(Channel):
                 *FileRoutes(host.agent.uploads, self._auth).routes(),
                 *ChangeRoutes(host, self._auth).routes(),
                 *HistoryRoutes(host, self._auth).routes(),
+                *DownloadRoutes(host, self._auth).routes(),
                 *ProfileRoutes(host, self._auth).routes(),
                 *SessionRoutes(host, self._auth).routes(),
                 *(SignInRoutes(host.linking, self._auth, pages, self._tasks).routes() if host.linking else ()),

@@ -7,7 +7,7 @@ from davepi_agent.data.handles import Handles
 from davepi_agent.data.query import QUERY_RESULTS, Queries
 from davepi_agent.davepi.connection import DavepiConnection
 from davepi_agent.engine.conversations import StoredConversations
-from davepi_agent.engine.exports import StoredExports
+from davepi_agent.render.exports import StoredExports
 from davepi_agent.tools.render import RENDER_CHART, RENDER_TABLE, Renderer
 from davepi_agent.tools.results import HandleTool, Results
 

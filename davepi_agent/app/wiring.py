@@ -18,7 +18,6 @@ from davepi_agent.davepi.doctor import check_backend
 from davepi_agent.davepi.identity.access import ServiceAccess
 from davepi_agent.engine.agent import AgentEngine
 from davepi_agent.engine.conversations import StoredConversations
-from davepi_agent.engine.exports import StoredExports
 from davepi_agent.engine.prompt import INSTRUCTIONS
 from davepi_agent.engine.quotas import MeteredModel, Quotas, QuotaSettings
 from davepi_agent.engine.run import Dependencies
@@ -28,6 +27,7 @@ from davepi_agent.files.settings import FileSettings
 from davepi_agent.files.transcription import check_transcription
 from davepi_agent.mcp_servers.toolset import McpServers
 from davepi_agent.render.drawing import ChartImages
+from davepi_agent.render.exports import StoredExports
 from davepi_agent.stores import open_store
 from davepi_agent.tools.combined import Combined
 from davepi_agent.tools.functions import Function, Functions

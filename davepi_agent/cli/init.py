@@ -1,6 +1,8 @@
 """Writes a first .env."""
 
+import contextlib
 import os
+import secrets
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
@@ -10,13 +12,22 @@ import click
 from pydantic import ValidationError
 
 from davepi_agent.core.codec import adapter
+from davepi_agent.core.errors import InvalidRequest
+from davepi_agent.core.personal_tokens import person_id
 from davepi_agent.core.settings import BaseUrl
 from davepi_agent.core.validation import problems
 from davepi_agent.davepi.settings import BackendUrl
 
+from .running import run
+from .tokens import add_token
+
 ENV = Path(".env")
 KEYS = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY", "openrouter": "OPENROUTER_API_KEY"}
 KEY_QUESTION = "AGENT_KEY, a name such as `assistant` that turns on persona, memory and skills (Enter for none)"
+PEOPLE_QUESTION = (
+    "For a team on the web chat: who gets a personal link? Names with commas, yours first, as the operator "
+    "(Enter if only you use it, on this machine)"
+)
 EXISTS = ".env is already here, and was left as it is. Edit it, or move it away and run init again."
 
 
@@ -39,6 +50,26 @@ def init() -> None:
     except OSError as error:
         raise click.ClickException(f".env cannot be written: {error.strerror}.") from None
     click.echo("Wrote .env. Check it with `davepi-agent doctor`, then start with `davepi-agent`.")
+    # The settings are whole without this, so leaving here loses nothing.
+    with contextlib.suppress(click.Abort):
+        if names := click.prompt(PEOPLE_QUESTION, default="", show_default=False, value_proc=_names):
+            # Without it, anyone on this machine would get in with no token at all.
+            with ENV.open("a", encoding="utf-8") as file:
+                file.write(f"AGENT_HTTP_TOKEN={secrets.token_urlsafe(32)}\n")
+            run(_add_people(names))
+
+
+def _names(answer: str) -> list[str]:
+    try:
+        return list({person_id(name): name.strip() for name in answer.split(",") if name.strip()}.values())
+    except InvalidRequest as error:
+        raise click.BadParameter(str(error)) from None
+
+
+async def _add_people(names: list[str]) -> None:
+    for name in names:
+        click.echo(f"\n{name}")
+        await add_token(name, operator=name == names[0])
 
 
 def _model() -> dict[str, str]:

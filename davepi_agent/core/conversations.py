@@ -1,13 +1,16 @@
 """What a channel may do with a caller's past conversations and downloads."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from .callers import Caller
+from .codec import JsonObject
 from .messages import DialogueLine
 from .parts import Part
 from .requests import ConversationRef, Upload
+from .store import key
+from .visuals import Column
 
 PREVIEW_LENGTH = 120
 
@@ -108,3 +111,10 @@ class Exports(Protocol):
 
     async def read_link(self, token: str) -> bytes:
         """Raises `NotFound`."""
+
+    async def rows(self, caller: Caller, export_id: str) -> tuple[Sequence[Column], Iterator[JsonObject]]:
+        """The same table's columns and raw rows. Go through the rows off the event loop. Raises `NotFound`."""
+
+
+def export_key(caller: Caller, export_id: str) -> str:
+    return key("export", caller.identity, export_id)

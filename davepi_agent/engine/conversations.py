@@ -13,7 +13,7 @@ from davepi_agent.core.callers import Caller
 from davepi_agent.core.codec import encode
 from davepi_agent.core.concurrency.leases import Lease, holding
 from davepi_agent.core.concurrency.tasks import together
-from davepi_agent.core.conversations import PREVIEW_LENGTH, RunningTurn, Summary
+from davepi_agent.core.conversations import PREVIEW_LENGTH, RunningTurn, Summary, export_key
 from davepi_agent.core.errors import NotFound, TurnActive
 from davepi_agent.core.messages import AssistantMessage, DialogueLine, Message, ToolResults, dialogue
 from davepi_agent.core.parts import text_of
@@ -22,7 +22,6 @@ from davepi_agent.core.store import Fence, Store, key
 from davepi_agent.core.visuals import Table
 
 from .approvals import with_open_cards
-from .exports import export_key
 from .file_store import FileStore, sent_elsewhere
 from .running import running_turn
 from .stored_format import Header, decode_header, decode_message, encode_message

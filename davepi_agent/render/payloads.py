@@ -28,4 +28,6 @@ def _table(table: Table) -> JsonObject:
 def _format(column: Column) -> JsonObject:
     if column.kind == "money":
         return {"kind": "money", "currency": column.currency, "currencyKey": column.currency_key}
-    return {"kind": "date", "timeZone": column.zone} if column.kind == "date" else {"kind": column.kind}
+    if column.kind == "date":
+        return {"kind": "date", "timeZone": column.zone} | ({"dates": column.dates} if column.dates != "auto" else {})
+    return {"kind": column.kind} | ({"plain": True} if column.plain else {})

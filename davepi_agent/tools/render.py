@@ -13,8 +13,7 @@ from davepi_agent.core.visuals import Chart, Column, Table
 from davepi_agent.data.datasets import Dataset, Rows, Shape, flat, profile
 from davepi_agent.data.handles import Handles, no_such_handle
 from davepi_agent.data.plots import Plot, build_chart
-from davepi_agent.engine.exports import StoredExports
-from davepi_agent.render.csv import to_csv
+from davepi_agent.render.exports import StoredExports
 
 # A table's event carries this much. The CSV has the rest.
 EVENT_ROWS = 500
@@ -78,8 +77,8 @@ class Renderer:
     async def _table(self, args: JsonObject, handles: Handles, context: TurnContext) -> JsonObject:
         dataset = await _dataset(args, handles)
         columns = tuple({column.key: column for column in _columns(dataset, args.get("columns"))}.values())
-        rows, csv = await asyncio.to_thread(_lay_out, dataset, columns)
-        export_id = await self.exports.save(context.caller, csv)
+        rows, exported = await asyncio.to_thread(_lay_out, dataset, columns)
+        export_id = await self.exports.save_table(context.caller, exported, map(flat, dataset.rows))
         note = " ".join(dataset.rows.notes)
         context.emit(Rendered(Table(args.get("title"), columns, rows, dataset.rows.count, export_id, note)))
         answer = {"shown": "table", "totalRows": dataset.rows.count, "columns": [column.key for column in columns]}
@@ -126,8 +125,8 @@ def _columns(dataset: Dataset, asked: list[Json] | None) -> Iterator[Column]:
         yield replace(column, label=each["label"]) if isinstance(each, dict) and each.get("label") else column
 
 
-def _lay_out(dataset: Dataset, columns: tuple[Column, ...]) -> tuple[tuple[JsonObject, ...], bytes]:
-    """The first rows, and the CSV of all. An amount's currency goes along even when it was not asked for."""
+def _lay_out(dataset: Dataset, columns: tuple[Column, ...]) -> tuple[tuple[JsonObject, ...], list[Column]]:
+    """The first rows, and the download's columns. An amount's currency goes along even when it was not asked for."""
     keys = dict.fromkeys(column.key for column in columns)
     extra = dict.fromkeys(column.currency_key for column in columns if column.currency_key not in ("", *keys))
     rows: list[JsonObject] = []
@@ -136,7 +135,7 @@ def _lay_out(dataset: Dataset, columns: tuple[Column, ...]) -> tuple[tuple[JsonO
         rows.append({key: row.get(key) for key in keys | extra})
         if len(rows) == EVENT_ROWS or (room := room - len(encode(rows[-1]))) < 0:
             break
-    return tuple(rows), to_csv([*columns, *map(dataset.column, extra)], map(flat, dataset.rows))
+    return tuple(rows), [*columns, *map(dataset.column, extra)]
 
 
 def _figures(chart: Chart) -> Json:

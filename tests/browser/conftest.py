@@ -42,8 +42,13 @@ class Wire:
 
     def __init__(self):
         self.target, self._writers = None, []
+        # While `down`, no connection is served. Replies to messages are lost "once" or "always".
+        self.down = self.losing_replies = False
 
     async def serve(self, reader, writer):
+        if self.down:
+            writer.transport.abort()
+            return
         from_agent, to_agent = await asyncio.open_connection("127.0.0.1", int(self.target.rsplit(":", 1)[1]))
         self._writers += [writer, to_agent]
         await asyncio.gather(self._copy(reader, to_agent), self._copy(from_agent, writer))
@@ -51,9 +56,14 @@ class Wire:
     async def _copy(self, reader, writer):
         with contextlib.suppress(ConnectionError), contextlib.closing(writer):
             while data := await reader.read(65536):
+                if self.losing_replies and b"X-Turn-Id: " in data:
+                    self.losing_replies = self.losing_replies == "always" and "always"
+                    writer.transport.abort()
+                    return
                 writer.write(data)
 
-    def cut(self):
+    def cut(self, down=False):
+        self.down = down
         while self._writers:
             self._writers.pop().transport.abort()
 

@@ -205,3 +205,25 @@ async def test_changes_lists_the_log_and_shows_one_set(make_app, command, llm):
     assert 'name: "No\ufffdva"' in out
     _, out, _ = await command("changes", card.id, "--csv", **store)
     assert out.splitlines()[1].endswith(",accountName,,No\x9bva,No\x9bva,saved,")
+
+
+def test_init_offers_personal_tokens_which_can_be_listed_and_revoked(tmp_path):
+    def run(*args, **options):
+        return CliRunner().invoke(main, args, **options)
+
+    made = run("init", input="\ndpk_1\nopenai\nsk\nn\nn\n\n\nlocal\nOlga, Ann\n")
+    tokens = re.findall(r"http://127.0.0.1:5070/#token=(\S+)", made.stdout)
+    assert (made.exit_code, len(tokens), "reserved" in made.output) == (0, 2, True)
+    assert re.search(r"AGENT_HTTP_TOKEN=\S{40}", (tmp_path / ".env").read_text())
+    stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert b"Olga" in stored and not any(token.encode() in stored for token in tokens)
+    assert [run("tokens", *args).exit_code for args in (("add", "ann"), ("revoke", "ANN"), ("revoke", "ann"))] == [
+        1,
+        0,
+        1,
+    ]
+    assert run("tokens", "add", "Bo").exit_code == 0
+    assert [line.split()[:2] for line in run("tokens", "list").stdout.splitlines()] == [
+        ["Bo", "member"],
+        ["Olga", "operator"],
+    ]

@@ -14,10 +14,11 @@ from davepi_agent.core.errors import (
     TurnActive,
     Unavailable,
 )
+from davepi_agent.core.visuals import Column
 from davepi_agent.data.datasets import Dataset
-from davepi_agent.engine import exports
 from davepi_agent.engine import turn as turn_module
 from davepi_agent.engine.run import Run
+from davepi_agent.render import exports
 from tests.fakes.llm import call, cut, fail, hold, overflow, say
 from tests.turns import ask, first, of, request_of, until
 
@@ -228,9 +229,11 @@ async def test_what_was_said_before_a_stop_is_kept_and_marked(make_app, llm):
 async def test_only_the_latest_large_downloads_are_kept(make_app, monkeypatch):
     monkeypatch.setattr(exports, "KEPT_LARGE", 2)
     app = await make_app()
-    caller, large = await app.access.admit(ADA), b"x" * (exports.LARGE_BYTES + 1)
-    small, oldest, *latest = [await app.exports.save(caller, csv) for csv in (b"a,b", large, large, large)]
-    assert [await app.exports.read(caller, each) for each in (small, *latest)] == [b"a,b", large, large]
+    caller, large = await app.access.admit(ADA), "x" * (exports.LARGE_BYTES + 1)
+    texts = ("small", large, large, large)
+    small, oldest, *latest = [await app.exports.save_table(caller, [Column("a", "A")], [{"a": text}]) for text in texts]
+    files = [(await app.exports.read(caller, each)).decode("utf-8-sig").split() for each in (small, *latest)]
+    assert files == [["A", "small"], ["A", large], ["A", large]]
     with pytest.raises(NotFound):
         await app.exports.read(caller, oldest)
 

@@ -107,7 +107,11 @@ def assert_same_history(request, released):
 
 
 def assert_holds(found, released, path="reply"):
-    """Equal, except that a later release may add fields to an object."""
+    """Equal, except that a later release may add fields to an object, and lay a chart out anew."""
+    if path.endswith(".vegaLiteSpec"):
+        first = released.get("layer", [released])[0]
+        assert_holds(found.get("layer", [found])[0]["mark"]["type"], first["mark"]["type"], f"{path}.mark")
+        released = {name: released[name] for name in ("data", "title") if name in released}
     if isinstance(released, dict):
         assert isinstance(found, dict) and released.keys() <= found.keys(), (path, found)
         for name, value in released.items():

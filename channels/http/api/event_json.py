@@ -29,7 +29,8 @@ def history(lines: Iterable[DialogueLine]) -> list[JsonObject]:
 def payload(visual: Visual) -> JsonObject:
     if not isinstance(visual, Table):
         return payloads.payload(visual)
-    return payloads.payload(visual) | {"csvUrl": f"/exports/{visual.export_id}" if visual.export_id else None}
+    url = f"/exports/{visual.export_id}" if visual.export_id else None
+    return payloads.payload(visual) | {"csvUrl": url, "xlsxUrl": url and f"{url}/xlsx"}
 
 
 def part(shown: Part) -> Json:

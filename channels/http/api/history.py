@@ -1,4 +1,4 @@
-"""A caller's own past conversations and downloads."""
+"""A caller's own past conversations."""
 
 import asyncio
 import itertools
@@ -36,8 +36,7 @@ class Rest(BaseModel, defer_build=True):
 
 class HistoryRoutes:
     def __init__(self, host: Host, auth: Auth) -> None:
-        self._conversations, self._exports, self._auth = host.agent.conversations, host.exports, auth
-        self._agent = host.agent
+        self._agent, self._conversations, self._auth = host.agent, host.agent.conversations, auth
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -46,7 +45,6 @@ class HistoryRoutes:
             web.patch("/conversations/{conversationId:[^/]+}", self._rename),
             web.delete("/conversations/{conversationId:[^/]+}", self._delete),
             web.get("/conversations/{conversationId:[^/]+}/messages", self._messages),
-            web.get("/exports/{exportId}", self._download),
         ]
 
     async def _list(self, request: web.Request) -> web.Response:
@@ -127,8 +125,3 @@ class HistoryRoutes:
                 "unfinished": not running and await self._conversations.is_unfinished(ref),
             }
         )
-
-    async def _download(self, request: web.Request) -> web.Response:
-        csv = await self._exports.read(await self._auth.caller(request), request.match_info["exportId"])
-        headers = {"Content-Disposition": 'attachment; filename="table.csv"'}
-        return web.Response(body=csv, content_type="text/csv", charset="utf-8", headers=headers)

@@ -43,6 +43,7 @@ class Pages:
         self._host, self._settings = host, settings
         static = HERE / "static"
         self._files = {path.relative_to(static).as_posix(): path for path in static.rglob("*") if path.suffix in TYPES}
+        self._modules = sorted(path.name for path in static.glob("*.js") if path.name != "widget.js")
         self._assets: dict[str, Asset] = {}
 
     def routes(self) -> list[web.RouteDef]:
@@ -71,11 +72,11 @@ class Pages:
         return Environment(loader=FileSystemLoader(HERE / "html"), autoescape=True)
 
     async def _chat(self, request: web.Request) -> web.Response:
-        return await self.render("chat.html")
+        return await self.render("chat.html", modules=self._modules)
 
     async def _embed(self, request: web.Request) -> web.Response:
         sites = " ".join(["'self'", *self._settings.agent_cors_origins])
-        return await self.render("chat.html", framed_by=sites, embedded=True)
+        return await self.render("chat.html", modules=self._modules, framed_by=sites, embedded=True)
 
     async def _asset(self, request: web.Request) -> web.Response:
         name = request.match_info.get("file", "widget.js")

@@ -396,9 +396,12 @@ async def test_a_chart_that_does_not_fit_is_an_image_or_with_basic_scopes_a_tabl
 async def test_a_table_of_wide_rows_stays_native_and_comes_with_its_csv(load, people):
     app, channel = await load()
     rows = tuple({"name": f"{number} {'x' * 150}", "sum": number} for number in range(300))
-    table = replace(DEALS, rows=rows, total_rows=300, export_id=await app.exports.save(OPERATOR, b"all,rows"))
+    table = replace(
+        DEALS, rows=rows, total_rows=300, export_id=await app.exports.save_table(OPERATOR, DEALS.columns, rows)
+    )
     await channel.post(Destination(ROOM), OPERATOR, [Rendered(table)])
-    assert [(seen.kind, seen.data) for seen in people.room()] == [("table", b""), ("file", b"all,rows"), ("text", b"")]
+    shown = [(seen.kind, seen.data.count(b"\n")) for seen in people.room()]
+    assert shown == [("table", 0), ("file", 301), ("text", 0)]
     assert not people.violations
 
 

@@ -81,7 +81,8 @@ export class Answer {
   }
 
   #own = {
-    token: ({ text }) => {
+    token: ({ text, retracts }) => {
+      if (retracts) return this.#prose?.retract(retracts);
       if (!this.#prose) {
         const prose = new Markdown();
         this.place(prose.element);
