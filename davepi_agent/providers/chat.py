@@ -66,7 +66,7 @@ class ChatReader(Reader):
         # Such a call is never run: the model may only be quoting a record.
         if not self.calls and (self._filter.called is not None or self._meant_to_call):
             self.fumbled(self._filter.called or "")
-        return {"starts_in_thought": self._filter.saw_lone_closer}
+        return {"starts_in_thought": self._filter.saw_lone_closer and "<think>" not in "".join(self.text)}
 
     def native(self, calls: Sequence[ToolCall]) -> Json:
         fields = {"reasoning_details": self._details, "reasoning_content": "".join(self._reasoning) if calls else ""}

@@ -139,7 +139,12 @@ class StreamingModel:
         return natives
 
     def _reply(self, attempt: Attempt, reader: Reader) -> ModelReply:
-        self._repairs.learn(reader.finish())
+        self._repairs.learn(shown := reader.finish())
+        if shown.get("starts_in_thought") and not attempt.quirks.starts_in_thought and reader.text:
+            # What was said began with reasoning. Asked again, the model is known to do so.
+            leaked = ModelError("The model's reasoning ran into its answer. Try again.")
+            leaked.transient = True
+            raise leaked
         self._repairs.succeeded(attempt)
         calls = reader.finished_calls()
         if any(call.fault == FUMBLED for call in calls) and _fumbles(attempt.request.messages) >= MAX_FUMBLES:

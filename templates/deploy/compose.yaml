@@ -23,12 +23,10 @@ services:
     # With these, localhost in DAVEPI_URL or a model's URL still means this machine. On Linux, that server must listen
     # on Docker's bridge too: for Ollama, set OLLAMA_HOST=172.17.0.1.
     extra_hosts: ["host.docker.internal:host-gateway"]
-    entrypoint: [python, /entrypoint.py]
+    entrypoint: [python, -m, davepi_agent.templates.deploy.entrypoint]
     command: [davepi-agent, serve]
-    volumes:
-      - ./entrypoint.py:/entrypoint.py:ro
-      # Mount each file that .env names, such as AGENT_MCP_SERVERS or SSL_CERT_FILE. User 10001 must be able to read it.
-      # - ../../mcp-servers.json:/app/mcp-servers.json:ro
+    # Mount each file that .env names, such as AGENT_MCP_SERVERS or SSL_CERT_FILE. User 10001 must be able to read it.
+    # volumes: ["../../mcp-servers.json:/app/mcp-servers.json:ro"]
     environment:
       STORE_URL: redis://redis:6379
       AGENT_HTTP_HOST: 0.0.0.0

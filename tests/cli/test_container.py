@@ -1,9 +1,8 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
-ENTRYPOINT = Path(__file__).parents[2] / "templates/deploy/entrypoint.py"
+ENTRYPOINT = ("-m", "davepi_agent.templates.deploy.entrypoint")
 
 
 def test_localhost_in_a_container_means_its_host():
@@ -14,7 +13,7 @@ def test_localhost_in_a_container_means_its_host():
     }
     given = {"DAVEPI_URL": "http://localhost:5050", "https_proxy": "http://ann:pw@127.0.0.1:3128", "NO_PROXY": "wiki"}
     show = [sys.executable, "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
-    seen = json.loads(subprocess.check_output([sys.executable, ENTRYPOINT, *show], env=kept | given))
+    seen = json.loads(subprocess.check_output([sys.executable, *ENTRYPOINT, *show], env=kept | given))
     moved = {
         "DAVEPI_URL": "http://host.docker.internal:5050",
         "OLLAMA_BASE_URL": "http://host.docker.internal:11434/v1",

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from davepi_agent.providers.text_filter import TextFilter
 from tests.fakes.llm import say
+from tests.turns import ask
 
 CALL = '{"name": "list_deal", "arguments": {"page": 1}}'
 UNCHANGED = [
@@ -51,9 +52,9 @@ def test_other_text_passes_whole(pieces):
     assert filtered(pieces) == filtered(pieces, starts_in_thought=True) == ("".join(pieces).lstrip(), None)
 
 
-@pytest.mark.parametrize(("model", "leaks"), [("deepseek-r1", False), ("unknown", True)])
-async def test_reasoning_that_the_template_opened_is_known_or_learned(llm, talk_to, model, leaks):
+@pytest.mark.parametrize(("model", "requests"), [("deepseek-r1", 2), ("unknown", 3)])
+async def test_reasoning_that_the_template_opened_is_known_or_learned(llm, make_app, model, requests):
     llm.responder = lambda _: say(["Is it ", "3?\n</th", "ink>\n\nIt is 4."])
-    talk = talk_to("openai-compatible", llm_model=model)
-    assert ((await talk.step("one")).message.text != "It is 4.") is leaks
-    assert (await talk.step("two")).message.text == "It is 4."
+    app = await make_app(**llm.settings("ollama") | {"llm_model": model})
+    assert [(await ask(app, text))[-1].text for text in ("one", "two")] == ["It is 4."] * 2
+    assert len(llm.requests) == requests
