@@ -1,5 +1,6 @@
 """The listening socket, and the routes that say how the daemon is."""
 
+import asyncio
 import contextlib
 
 import aiohttp
@@ -71,6 +72,8 @@ class HttpChannel(Channel):
         # A balancer then turns to another replica. A lone daemon stays open, for its running turns' approvals.
         if self._host.store.shared:
             await close_port(self._runner)
+            # A balancer cannot send again what it has just sent here, so those requests may still start their turns.
+            await asyncio.sleep(0.25)
 
     async def stop(self) -> None:
         if self._runner.server:

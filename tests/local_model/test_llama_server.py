@@ -5,7 +5,8 @@ import pytest
 
 from davepi_agent.core.errors import ContextOverflow, ModelCutOff
 from davepi_agent.core.messages import AssistantMessage, ToolCall, ToolResult, ToolResults, UserMessage
-from davepi_agent.core.model import ToolDefinition
+from davepi_agent.core.model import Media, ToolDefinition
+from davepi_agent.core.parts import File, Text
 from davepi_agent.providers import create_model
 from davepi_agent.providers.settings import ModelSettings
 from tests.providers.conftest import Talk
@@ -19,7 +20,7 @@ def servers():
 
 @pytest.fixture
 async def talk(model_file):
-    config = {"ctx_size": 2048, "n_predict": 60, "threads": 1}
+    config = {"ctx_size": 4096, "parallel": 2, "n_predict": 60, "threads": 1}
     settings = ModelSettings(
         llm_provider="llamacpp", llm_model=str(model_file), llm_model_config=config, llm_temperature=0
     )
@@ -47,6 +48,13 @@ async def test_it_takes_awkward_schemas_and_tool_history(talk):
         ToolResults((ToolResult("abc123def", "find_city", "Paris"),)),
     ]
     assert (await talk.step(QUESTION)).message.text
+
+
+async def test_it_says_what_a_slot_holds_and_that_it_cannot_see(talk):
+    talk.model.context_tokens = 0
+    question = UserMessage((Text(QUESTION), File("a", "a.png", "image")))
+    reply = await talk.step(question, media={"a": Media("a.png", "image/png", b"\x89PNG", "(An image.)")})
+    assert (talk.model.context_tokens, reply.unseen) == (2048 * 7 // 8, {"a"})
 
 
 async def test_its_limits_are_errors(talk):
