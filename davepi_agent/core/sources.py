@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from .visuals import Table
+
 
 @dataclass(frozen=True, slots=True)
 class Reading:
@@ -32,3 +34,5 @@ class Source:
     # The numbers that the model typed into the SQL, and the columns that it made up of such values or of inline rows.
     literals: tuple[float, ...] = ()
     typed: tuple[str, ...] = ()
+    # The result's first rows. Only a source in a turn's ledger has them.
+    sample: Table | None = None

@@ -6,6 +6,7 @@ from typing import Literal
 from .codec import JsonObject
 
 Period = Literal["", "year", "month", "week", "day", "hour", "minute"]
+Step = Literal["", "year", "quarter", "month", "week", "day", "hour", "minute"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +30,10 @@ class Column:
     many: bool = False
     # A number that may be a code or a year, and so is written with no separators.
     plain: bool = False
+    # Each value names a period of this length, as a date, a year's number or text.
+    step: Step = ""
+    # Each value is a sum or a count, so a group that has no row is 0.
+    additive: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +47,8 @@ class Table:
     export_id: str = ""
     # What the reader must be told, such as that rows are missing. Channels show it.
     note: str = ""
+    # The person asked for an Excel file.
+    xlsx: bool = False
     type: Literal["table"] = "table"
 
 

@@ -1,110 +1,144 @@
-"""Names for list results (`r1`, `r2`, …), and the rows behind each name."""
+"""Names for results (`r1`, `r2`, …), and what each name stands for."""
 
-import asyncio
+import contextlib
 import re
-from collections import defaultdict
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import dataclass, field, replace
 
-from davepi_agent.core.codec import JsonObject, adapter, decode
+import orjson
+
+from davepi_agent.core.codec import adapter, encode
+from davepi_agent.core.concurrency.budgets import StorageLimit
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import ToolError
 from davepi_agent.core.messages import ToolCall
-from davepi_agent.core.requests import ConversationRef
+from davepi_agent.core.sources import Source
+from davepi_agent.core.visuals import Column
 from davepi_agent.engine.conversations import StoredConversations
 
-from .datasets import Dataset, Pager, Rows, Shape, profile
-from .previews import SAMPLE_ROWS, list_view
+from .datasets import Dataset, profile
+from .rows import Rows
 
-VERSION = 1
-# A conversation keeps the rows of the handles that are not too large.
+VERSION = 2
+# A conversation keeps rows that cannot be read again, if they are not too large.
 KEPT_BYTES = 1_000_000
-TURN_BYTES = 300_000_000
 NAME = re.compile(r"r([1-9][0-9]{0,8})")
 
 
 @dataclass(frozen=True, slots=True)
 class Handle:
-    rows: Rows
-    shape: Shape
-    # The call that gets every match again. None when `rows` is all there is to the handle.
+    """It stands for a query, for all the matches of a list call, or else for the rows in `dataset`."""
+
+    # For a query or a call: all its rows, while they are in hand and no write has come after them.
+    dataset: Dataset | None = None
+    sql: str = ""
     call: ToolCall | None = None
-    # How many matches that call found.
-    matches: int = 0
+    # The rows that the model saw, which come first among ties.
+    first_ids: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class _Stored:
     version: int
     name: str
-    handle: Handle
+    sql: str = ""
+    call: ToolCall | None = None
+    first_ids: tuple[str, ...] = ()
+    lines: str = ""
+    columns: tuple[Column, ...] = ()
+    top_level: tuple[str, ...] = ()
+    source: Source = field(default_factory=Source)
+    preferred: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
+    partial: bool = False
 
 
 class Handles:
     """One turn's view of its conversation's handles. Specialists share it."""
 
-    def __init__(
-        self, conversations: StoredConversations, pager: Pager | None, zone: str, context: TurnContext
-    ) -> None:
-        self.zone = zone
-        self._conversations, self._pager, self._context = conversations, pager, context
+    def __init__(self, conversations: StoredConversations, zone: str, context: TurnContext) -> None:
+        self._conversations, self._zone, self._ledger = conversations, zone, context.ledger
         self._ref = context.request.conversation
         # Each is held with the number of writes made before it, since a later write may have changed its rows.
-        self._handles: dict[str, tuple[int, Handle]] = {}
-        self._datasets: dict[str, tuple[int, Dataset]] = {}
-        self._loading: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._size = 0
+        self._made: dict[str, tuple[int, Handle]] = {}
 
-    async def add(self, handle: Handle) -> str:
-        self._hold(handle.rows)
-        name = await self._save(handle, self._ref) if self._ref else f"r{len(self._handles) + 1}"
-        self._handles[name] = (len(self._context.ledger.writes), handle)
+    @property
+    def count(self) -> int:
+        """How many this turn has made."""
+        return len(self._made)
+
+    async def add(self, handle: Handle, writes: int) -> str:
+        ref = self._ref
+        number = await self._conversations.next_handle(ref) if ref else self.count + 1
+        self._made[name := f"r{number}"] = (writes, handle)
+        if ref and (stored := _stored(name, handle)):
+            with contextlib.suppress(StorageLimit):
+                key, ttl = self._conversations.handle_key(ref, number), self._conversations.lifetime(ref)
+                await self._conversations.store.put(key, encode(stored), ttl)
         return name
 
-    async def show(self, rows: Rows, shape: Shape) -> JsonObject:
-        """Give a handle to rows that are all there is to it, and return what the model sees of them."""
-        view = list_view(await self.add(Handle(rows, shape)), list(islice(rows, SAMPLE_ROWS)), rows.count)
-        return view | {"notes": rows.notes} if rows.notes else view
+    async def get(self, name: str, among: int) -> Handle:
+        """Of this turn's, only the first `among` count: a model that guessed a later name may have guessed wrong."""
+        if name not in self._made:
+            return await self._load(name)
+        if list(self._made).index(name) >= among:
+            raise no_such_handle(name)
+        writes, handle = self._made[name]
+        if writes == len(self._ledger.writes) or not handle.dataset:
+            return handle
+        if handle.sql or handle.call:
+            return replace(handle, dataset=None)
+        return Handle(handle.dataset.noting("These rows were read before the change just made."))
 
-    async def dataset(self, name: str) -> Dataset | None:
-        """All the rows behind a name. A list is fetched afresh once in a turn, and again after a write."""
-        async with self._loading[name]:
-            writes = len(self._context.ledger.writes)
-            if name in self._datasets and self._datasets[name][0] == writes:
-                return self._datasets[name][1]
-            made_after, handle = self._handles.get(name) or (-1, await self._load(name))
-            if handle is None:
-                return None
-            rows = handle.rows
-            if self._pager and handle.call and (rows.count < handle.matches or made_after != writes):
-                rows = await self._pager.fetch_all(self._context.caller, handle.call, rows, handle.matches)
-                self._hold(rows)
-            dataset = await asyncio.to_thread(profile, rows, handle.shape, self.zone)
-            self._datasets[name] = (writes, dataset)
-            return dataset
+    async def _load(self, name: str) -> Handle:
+        data = None
+        if self._ref and (found := NAME.fullmatch(name)):
+            data = await self._conversations.store.get(self._conversations.handle_key(self._ref, int(found[1])))
+        value = orjson.loads(data) if data else None
+        if not value or value["name"] != name:
+            raise no_such_handle(name)
+        stored: _Stored = adapter(_Stored).validate_python(value)
+        if stored.version == 1:
+            return self._from_version_1(value["handle"])
+        if stored.sql or stored.call:
+            return Handle(None, stored.sql, stored.call, stored.first_ids)
+        columns = {column.key: column for column in stored.columns}
+        rows = Rows(stored.lines.encode())
+        return Handle(
+            Dataset(rows, columns, stored.top_level, stored.source, stored.preferred, stored.tools, stored.partial)
+        )
 
-    def _hold(self, rows: Rows) -> None:
-        if self._size + len(rows.lines) > TURN_BYTES:
-            raise ToolError("This turn already holds too much data. Use a narrower filter.")
-        self._size += len(rows.lines)
+    def _from_version_1(self, old: dict[str, dict[str, object]]) -> Handle:
+        records = list(Rows(str(old["rows"]["lines"]).encode()))
+        if old["call"]:
+            return Handle(call=adapter(ToolCall).validate_python(old["call"]), first_ids=ids_of(records))
+        notes = adapter(tuple[str, ...]).validate_python(old["rows"]["notes"])
+        dataset = profile(records, self._zone, Source(notes=notes))
+        # Only money had a type that its values do not show.
+        declared = adapter(list[Column]).validate_python(old["shape"]["columns"])
+        money = {each.key: each for each in declared if each.kind == "money" and each.key in dataset.columns}
+        return Handle(replace(dataset, columns=dataset.columns | money, partial=bool(notes)))
 
-    async def _save(self, handle: Handle, ref: ConversationRef) -> str:
-        conversations = self._conversations
-        number = await conversations.next_handle(ref)
-        name, key = f"r{number}", conversations.handle_key(ref, number)
-        if len(handle.rows.lines) > KEPT_BYTES and handle.call:
-            handle = replace(handle, rows=replace(handle.rows, lines=b"", count=0))
-        if len(handle.rows.lines) <= KEPT_BYTES:
-            stored = adapter(_Stored).dump_json(_Stored(VERSION, name, handle))
-            await conversations.store.put(key, stored, conversations.lifetime(ref))
-        return name
 
-    async def _load(self, name: str) -> Handle | None:
-        if not (self._ref and (found := NAME.fullmatch(name))):
-            return None
-        data = await self._conversations.store.get(self._conversations.handle_key(self._ref, int(found[1])))
-        stored = decode(_Stored, data) if data else None
-        return stored.handle if stored and stored.name == name else None
+def ids_of(records: list[dict[str, object]]) -> tuple[str, ...]:
+    return tuple(str(row["_id"]) for row in records if "_id" in row)
+
+
+def _stored(name: str, handle: Handle) -> _Stored | None:
+    if handle.sql or handle.call or not (dataset := handle.dataset):
+        return _Stored(VERSION, name, handle.sql, handle.call, handle.first_ids)
+    if dataset.rows.size > KEPT_BYTES:
+        return None
+    return _Stored(
+        VERSION,
+        name,
+        lines=b"".join(dataset.rows.pieces()).decode(),
+        columns=tuple(dataset.columns.values()),
+        top_level=dataset.top_level,
+        source=dataset.source,
+        preferred=dataset.preferred,
+        tools=dataset.tools,
+        partial=dataset.partial,
+    )
 
 
 def no_such_handle(name: str) -> ToolError:

@@ -1,158 +1,169 @@
-"""From rows to a chart's figures."""
+"""From rows to a chart's figures. SQL does any adding up, so a chart follows the same rules as a query."""
 
-import re
-from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Literal
 
-from davepi_agent.core.codec import Json, JsonObject
+from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.errors import ToolError
 from davepi_agent.core.visuals import Chart, Column, Series
-from davepi_agent.render.cells import currency_of, format_cell, is_number
+from davepi_agent.render.cells import currency_of, is_number
 
-from .datasets import Dataset, flat, mixed_note
+from .axes import MISSING, Axis, axis_of, label_of, natural_order
+from .datasets import Dataset, flat
+from .tables import GIVEN, sql_name
 
 MAX_CATEGORIES = 100
 MAX_SERIES = 20
 MAX_POINTS = 5000
 MAX_SLICES = 10
-MISSING = "(none)"
-_DATE = re.compile(r"\d{4}-(0[1-9]|1[0-2])(-\d\d( \d\d:\d\d(:\d\d)?)?)?")
-_PERIOD = re.compile(r"\d{4}-\d\d")
-_MONTH = re.compile(r"(?i:month)|%m")
-_NUMERAL = re.compile(r"-?\d+(\.\d+)?(e[-+]\d+)?")
 _PREFIXES = {"sum": "Total", "mean": "Average", "min": "Lowest", "max": "Highest"}
+_ROWS, _POSITION = "row count", "row position"
+# For each label (and, in a scatter plot, each row), the figure of each series.
+_Grid = dict[tuple[str, int], dict[str, float]]
 
 
 @dataclass(frozen=True, slots=True)
 class Plot:
+    """What the model asked for. Columns are by key."""
+
     kind: Literal["bar", "line", "area", "point", "pie"]
-    x: Column
-    ys: tuple[Column, ...]
-    series: Column | None
+    x: str
+    ys: tuple[str, ...]
+    series: str
     aggregate: str
     title: str | None
 
+    @property
+    def sql(self) -> str:
+        """The query that combines the rows, if any are to be."""
+        if not self.aggregate:
+            return ""
+        groups = list(dict.fromkeys(map(sql_name, filter(None, (self.x, self.series)))))
+        used = ", ".join(dict.fromkeys([*groups, *map(sql_name, self.ys)]))
+        figures = [f"{self.aggregate}({sql_name(y)}) AS {sql_name(self._figure(y))}" for y in self.ys]
+        columns = [*(f"chart_step({each}) AS {each}" for each in groups), *figures, f'count(*) AS "{_ROWS}"']
+        rows = f'SELECT {used}, row_number() OVER () AS "{_POSITION}" FROM {sql_name(GIVEN)}'
+        steps = ", ".join(str(at + 1) for at in range(len(groups)))
+        return f'SELECT {", ".join(columns)} FROM ({rows}) GROUP BY {steps} ORDER BY min("{_POSITION}")'
 
-@dataclass(slots=True)
-class _Cell:
-    values: list[Decimal] = field(default_factory=list)
-    currencies: set[str] = field(default_factory=set)
+    def figures(self, dataset: Dataset) -> list[Column]:
+        if self.aggregate == "count":
+            return [replace(dataset.column(_ROWS), label="Count")]
+        return [dataset.column(self._figure(y)) for y in self.ys]
 
-    def figure(self, aggregate: str) -> float:
-        total = sum(self.values, Decimal())
-        figures = {"mean": round(total / len(self.values), 6), "min": min(self.values), "max": max(self.values)}
-        figure = figures.get(aggregate, total)
-        return int(figure) if figure == int(figure) and abs(figure) < 2**53 else float(figure)
+    def _figure(self, y: str) -> str:
+        return f"{y}_" if self.aggregate and y.lower() in (self.x.lower(), self.series.lower()) else y
 
 
-# For each label (and, in a scatter plot, each row), the cell of each series.
-_Grid = dict[tuple[str, int], dict[str, _Cell]]
+def rows_behind(plot: Plot, dataset: Dataset) -> int:
+    return sum(row[_ROWS] for row in dataset.rows) if plot.aggregate else dataset.rows.count
 
 
 def build_chart(plot: Plot, dataset: Dataset) -> Chart:
-    grid, notes = _group(plot, dataset), list(dataset.rows.notes)
-    labels = {label for label, _ in grid} - {MISSING}
-    scale, periods = _scale(plot, labels), all(map(_PERIOD.fullmatch, labels))
-    if scale != "category" and plot.kind not in ("bar", "pie") and any(label == MISSING for label, _ in grid):
+    """`dataset` is the result of the plot's own `sql`, if it has any."""
+    x, ys = dataset.column(plot.x), plot.figures(dataset)
+    if dataset.rows.count > MAX_POINTS:
+        raise _too_many(plot, MAX_POINTS)
+    rows, notes = list(map(flat, dataset.rows)), list(dataset.source.notes)
+    axis, title = axis_of(x, rows), _y_title(plot, ys)
+    grid = _grid(plot, dataset, rows, axis, title)
+    if axis.scale != "category" and plot.kind not in ("bar", "pie") and MISSING in axis.labels:
         grid = {place: cells for place, cells in grid.items() if place[0] != MISSING}
-        notes.append(f'Records with no value for "{plot.x.label}" are left out.')
-    names = list(dict.fromkeys(name for cells in grid.values() for name in cells))
-    _check_size(plot, len(grid), len(names), scale)
-    gap = 0 if plot.aggregate in ("sum", "count") else None
-    figures = {
-        place: [cells[name].figure(plot.aggregate) if name in cells else gap for name in names]
-        for place, cells in grid.items()
-    }
-    cells = [cell for each in grid.values() for cell in each.values()]
-    places = list(grid)
-    if scale != "category":
-        places.sort(
-            key=lambda at: (at[0] == MISSING, float(at[0]) if scale == "number" and at[0] != MISSING else at[0])
-        )
-    elif plot.kind == "pie" or periods or any(len(cell.values) > 1 for cell in cells):
-        # Rows that were combined have no order of their own. Labels such as 2026-Q1 do.
-        ranked = plot.kind in ("bar", "pie") and not all(label[:4].isdigit() for label in labels)
-        places.sort(key=lambda at: -sum(filter(None, figures[at])) if ranked else (at[0] == MISSING, at[0]))
-    currencies = {currency for cell in cells for currency in cell.currencies}
+        notes.append(f'Records with no value for "{x.label}" are left out.')
+    currencies = {currency_of(y, row) for y in ys if y.kind == "money" for row in rows if row.get(y.key) is not None}
     if len(currencies) > 1:
-        notes.append(mixed_note(currencies))
-    all_money = len(currencies) == 1 and all(y.kind == "money" for y in plot.ys)
-    series = tuple(Series(name, tuple(figures[at][n] for at in places)) for n, name in enumerate(names))
+        if plot.kind == "pie":
+            raise ToolError("A pie would add up different currencies. Filter to one, or use a bar chart.")
+        listed = ", ".join(sorted(each or "unknown" for each in currencies))
+        notes.append(f"Mixed currencies ({listed}): amounts are not converted, so they cannot be compared or added.")
+    additive = all(y.additive for y in ys)
+    names = _series_names(plot, dataset, grid) or [title]
+    places = _places(plot, axis, grid, combined=bool(plot.aggregate) and any(row[_ROWS] > 1 for row in rows))
+    _check_size(plot, len(places), len(names), axis.scale)
+    gap = 0 if additive else None
     chart = Chart(
         plot.title,
         plot.kind,
-        plot.x.label,
-        _y_title(plot),
+        x.label,
+        title,
         tuple(label for label, _ in places),
-        series or (Series(_y_title(plot), (None,) * len(places)),),
+        tuple(Series(name, tuple(grid.get(at, {}).get(name, gap) for at in places)) for name in names),
         " ".join(notes),
-        currencies.pop() if all_money else "",
-        scale,
-        additive=plot.aggregate in ("sum", "count"),
+        currencies.pop() if len(currencies) == 1 and all(y.kind == "money" for y in ys) else "",
+        axis.scale,
+        additive and len(currencies) <= 1,
+        axis.period,
+        ordered=bool(axis.order) and axis.scale == "category",
     )
     return _as_pie(chart, plot.aggregate) if plot.kind == "pie" else chart
 
 
-def _y_title(plot: Plot) -> str:
-    if plot.aggregate == "count":
-        return "Count"
-    title, prefix = ", ".join(y.label for y in plot.ys), _PREFIXES.get(plot.aggregate, "")
+def _y_title(plot: Plot, ys: list[Column]) -> str:
+    title, prefix = ", ".join(y.label for y in ys), _PREFIXES.get(plot.aggregate, "")
     return title if title.startswith(prefix) else f"{prefix} {title[0].lower()}{title[1:]}"
 
 
-def _group(plot: Plot, dataset: Dataset) -> _Grid:
-    grid: _Grid = defaultdict(lambda: defaultdict(_Cell))
+def _grid(plot: Plot, dataset: Dataset, rows: list[JsonObject], axis: Axis, only_name: str) -> _Grid:
+    grid: _Grid = {}
+    ys, series = plot.figures(dataset), dataset.column(plot.series) if plot.series else None
     scatter = plot.kind == "point" and not plot.aggregate
-    counting, only_name = plot.aggregate == "count", _y_title(plot)
-    for position, row in enumerate(map(flat, dataset.rows)):
-        label = _label(plot.x, row, by_day=bool(plot.aggregate))
-        cells = grid[label, position * scatter]
-        _check_size(plot, len(grid), 1, "number")
-        group = _label(plot.series, row, by_day=True) if plot.series else ""
-        if counting:
-            cells[group or only_name].values.append(Decimal(1))
-        for y in plot.ys:
+    # Text is the same in any case, so each label and name keeps its first spelling.
+    labels: dict[str, str] = {}
+    names: dict[str, str] = {}
+    for position, (row, label) in enumerate(zip(rows, axis.labels, strict=True)):
+        cells = grid.setdefault((labels.setdefault(label.lower(), label), position * scatter), {})
+        for y in ys:
             if (value := row.get(y.key)) is None:
                 continue
-            cell = cells[group or (y.label if len(plot.ys) > 1 else only_name)]
-            if cell.values and not plot.aggregate:
-                raise ToolError(f"Several rows have {plot.x.key} {label[:80]!r}. Give aggregate, or use a unique x.")
-            cell.values.append(_decimal(value, y))
-            if y.key in dataset.currencies:
-                cell.currencies.add(currency_of(y, row))
+            if not is_number(value):
+                raise ToolError(f'{y.key} holds values that are not numbers. To count rows, use aggregate "count".')
+            name = label_of(series, row) if series else y.label if len(ys) > 1 else only_name
+            name = names.setdefault(name.lower(), name)
+            if name in cells and not (plot.aggregate and y.additive and y.kind != "money"):
+                raise ToolError(f"Several rows have {plot.x} {label[:80]!r}. Give aggregate or series, or a unique x.")
+            cells[name] = _sum([cells[name], value]) if name in cells else value
     return grid
 
 
-def _decimal(value: Json, column: Column) -> Decimal:
-    if not is_number(value):
-        raise ToolError(f'{column.key} holds values that are not numbers. To count rows, use aggregate "count".')
-    return Decimal(repr(value))
+def _series_names(plot: Plot, dataset: Dataset, grid: _Grid) -> list[str]:
+    names = list(dict.fromkeys(name for cells in grid.values() for name in cells))
+    order = natural_order(dataset.column(plot.series), set(names) - {MISSING}) if plot.series else []
+    return [*order, *(name for name in names if name not in order)]
 
 
-def _label(column: Column, row: JsonObject, by_day: bool) -> str:
-    value = row.get(column.key)
-    if column.kind == "date" and value:
-        return format_cell(value, column, row)[: 10 if by_day else None]
-    return str(value) if is_number(value) else format_cell(value, column, row) or MISSING
-
-
-def _scale(plot: Plot, labels: set[str]) -> Literal["category", "time", "number"]:
-    # 2026-02 may be a week, so only the column's name makes it a month.
-    if labels and all(map(_DATE.fullmatch, labels)) and (max(map(len, labels)) > 7 or _MONTH.search(plot.x.key)):
-        return "time"
-    numeric = plot.x.kind in ("number", "money") and all(map(_NUMERAL.fullmatch, labels))
-    return "number" if numeric else "category"
+def _places(plot: Plot, axis: Axis, grid: _Grid, combined: bool) -> list[tuple[str, int]]:
+    places = list(grid)
+    if axis.order:
+        ranks = {label: at for at, label in enumerate(axis.order)}
+        taken = {label.lower() for label, _ in places}
+        if (
+            plot.kind not in ("pie", "point")
+            and len(ranks) * len({name for each in grid.values() for name in each}) <= MAX_POINTS
+        ):
+            places += [(label, 0) for label in axis.order if label.lower() not in taken]
+        return sorted(places, key=lambda at: ranks.get(at[0], len(ranks)))
+    # Rows that were combined have no order of their own.
+    if plot.kind == "pie" or (combined and plot.kind == "bar"):
+        return sorted(places, key=lambda at: -sum(grid[at].values()))
+    return sorted(places, key=lambda at: (at[0] == MISSING, at[0].lower())) if combined else places
 
 
 def _check_size(plot: Plot, labels: int, series: int, scale: str) -> None:
     if series > (1 if plot.kind == "pie" else MAX_SERIES):
         raise ToolError(f"Too many series ({series}): a pie takes one, and other kinds {MAX_SERIES}.")
     named = scale == "category" and plot.kind not in ("pie", "point")
-    limit = MAX_CATEGORIES if named else MAX_POINTS // max(series, 1)
-    if labels > limit:
-        raise ToolError(f"{plot.x.key} has over {limit} values. Group them, or take the top ones, with query_results.")
+    if labels > (limit := MAX_CATEGORIES if named else MAX_POINTS // series):
+        raise _too_many(plot, limit)
+
+
+def _too_many(plot: Plot, limit: int) -> ToolError:
+    return ToolError(f"{plot.x} has over {limit} values. Group them, or take the top ones, in SQL.")
+
+
+def _sum(values: list[float]) -> float:
+    total = sum(map(Decimal, map(repr, values)), Decimal())
+    return int(total) if total == int(total) else float(total)
 
 
 def _as_pie(chart: Chart, aggregate: str) -> Chart:
@@ -166,6 +177,6 @@ def _as_pie(chart: Chart, aggregate: str) -> Chart:
         raise ToolError(f"A pie has room for {MAX_SLICES} slices, and these figures cannot be added. Use a bar chart.")
     ranked = sorted(zip(chart.labels, values, strict=True), key=lambda pair: -pair[1])
     kept, rest = ranked[: MAX_SLICES - 1], ranked[MAX_SLICES - 1 :]
-    other = _Cell([Decimal(repr(value)) for _, value in rest]).figure("sum")
-    labels, figures = zip(*kept, (f"{len(rest)} others", other), strict=True)
-    return replace(chart, labels=labels, series=(Series(series.name, figures),), scale="category")
+    labels, figures = zip(*kept, (f"{len(rest)} others", _sum([value for _, value in rest])), strict=True)
+    shown = (Series(series.name, figures),)
+    return replace(chart, labels=labels, series=shown, scale="category", period="", ordered=False)

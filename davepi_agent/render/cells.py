@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from datetime import UTC, date, datetime, time
 from decimal import ROUND_HALF_UP, Context, Decimal
 from functools import lru_cache
@@ -28,6 +29,25 @@ def is_numeric(column: Column) -> bool:
 
 def is_number(value: Json) -> bool:
     return isinstance(value, (int, float)) and not isinstance(value, bool)
+
+
+def exact_number(value: Json) -> Json:
+    """A whole number that JavaScript would round, such as a 64-bit id, becomes its digits, at any depth."""
+    if isinstance(value, list):
+        return list(map(exact_number, value))
+    if isinstance(value, dict):
+        return {key: exact_number(each) for key, each in value.items()}
+    return str(value) if type(value) is int and abs(value) > MAX_SAFE_INTEGER else value
+
+
+def text_pattern(text: str) -> str:
+    """A regular expression that, with the i option, matches what SQL takes for the same text."""
+    return re.sub("[iIİ]", "[iIİ]", re.escape(text))
+
+
+def mixed_note(currencies: Iterable[str]) -> str:
+    names = ", ".join(sorted(currency or "unknown" for currency in currencies))
+    return f"Mixed currencies ({names}): amounts are not converted, so a total across them is in no one currency."
 
 
 def heading(key: str) -> str:

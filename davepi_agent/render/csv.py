@@ -17,12 +17,13 @@ _FORMULA = re.compile(r"""^(?=[\t\r])|(?:^|(?<=[;\t\r\n]))(?=[\s"]{0,99}[-=+@＝
 
 def to_csv(columns: Sequence[Column], rows: Iterable[JsonObject]) -> bytes:
     """Numbers are left raw, so that sums work. The byte order mark makes Excel read the file as UTF-8."""
-    text = io.StringIO()
+    text = io.TextIOWrapper(encoded := io.BytesIO(), "utf-8-sig", newline="")
     writer = csv.writer(text)
     writer.writerow(_inert(column.label) for column in columns)
     for row in rows:
         writer.writerow([_inert(csv_value(row.get(column.key), column)) for column in columns])
-    return text.getvalue().encode("utf-8-sig")
+    text.flush()
+    return encoded.getvalue()
 
 
 def csv_value(value: Json, column: Column) -> Json:

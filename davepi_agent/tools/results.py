@@ -1,53 +1,80 @@
 """Keeps rows out of the prompt: a list becomes a handle, and code does the arithmetic and the drawing."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import Json, JsonObject
+from davepi_agent.core.codec import Json, JsonObject, compact, encode
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.messages import ToolCall
+from davepi_agent.core.sources import Source
 from davepi_agent.core.tools import Offer, Tool, Toolset
+from davepi_agent.core.visuals import Table
 from davepi_agent.core.writes import Change
-from davepi_agent.data.datasets import MAX_ROWS, Pager, Rows, Shape
-from davepi_agent.data.handles import Handle, Handles
-from davepi_agent.data.previews import PREVIEW_BYTES, SAMPLE_ROWS, cut, list_view
+from davepi_agent.data.datasets import Dataset, profile, read_now
+from davepi_agent.data.handles import Handle, ids_of
+from davepi_agent.data.previews import PREVIEW_BYTES, SAMPLE_ROWS, cut, list_view, remarks
+from davepi_agent.data.resources import Listing
+from davepi_agent.data.sql.messages import MAX_ROWS
+from davepi_agent.data.tables import Tables
 
 _TOTALS = ("totalResults", "totalCount", "total_count")
 # These could be an invoice's total, so they count rows only in what is plainly a page of a list.
 _VAGUE_TOTALS = ("total", "count")
 _PAGING = ("page", "perPage", "per_page", "offset", "limit", "startAt", "maxResults")
 _MORE = ("nextCursor", "next_cursor", "nextPage", "next_page", "nextPageToken", "next", "hasMore", "has_more")
+# A source shows this much of its result.
+SOURCE_ROWS, SOURCE_BYTES = 20, 8_000
 GUIDE = """\
-# Lists and figures
-A list result has a handle (r1, r2, …), the true totalResults and often only a preview. The handle stands for all its \
-rows, also in later turns: never page through a list, and never total, rank or conclude from a preview. Its someValues \
-come from the first rows, and others may exist. Use a handle only in a step after the one that returned it."""
-RENDER_GUIDE = """\
-The person sees what you render, so add a sentence or two and do not repeat it. Render a table for more than a few \
-rows. A total or count by one column needs no SQL: list, then render_chart with aggregate."""
-NOTES_GUIDE = (
-    "Pass on any notes in a result that bear on your answer. Never add different currencies: group by currency."
+# Figures
+Answer from one SQL call where you can: every resource is a table, with no list first. A result has a handle (r1, \
+r2, …) that stands for all its rows in later steps and turns; never total, rank or conclude from a preview. Pass on \
+a result's notes. Its warnings are for you: run it again if they show a mistake."""
+RENDER_GUIDE = (
+    "Render a table for more than a few rows. The person sees what you render, so add only a sentence or two."
 )
+
+
+@dataclass
+class Order:
+    """A call's place among those of its step, which run at once. Handles and visuals come in the order of the calls."""
+
+    earlier: list[asyncio.Event]
+
+    async def wait(self) -> None:
+        for finished in self.earlier:
+            await finished.wait()
+
+
+@dataclass
+class _Running:
+    # By agent key, since specialists work side by side.
+    calls: dict[str, list[asyncio.Event]] = field(default_factory=dict)
+
+    @contextlib.contextmanager
+    def place(self, agent_key: str) -> Iterator[Order]:
+        running = self.calls.setdefault(agent_key, [])
+        order, finished = Order(list(running)), asyncio.Event()
+        running.append(finished)
+        try:
+            yield order
+        finally:
+            running.remove(finished)
+            finished.set()
 
 
 @dataclass(frozen=True, eq=False)
 class HandleTool:
     tool: Tool
-    run: Callable[[JsonObject, Handles, TurnContext], Awaitable[Json]]
+    run: Callable[[JsonObject, TurnContext, Order], Awaitable[Json]]
 
 
 class Results(Toolset):
-    def __init__(
-        self,
-        sources: Toolset,
-        tools: Sequence[HandleTool],
-        pager: Pager | None,
-        open_handles: Callable[[TurnContext], Handles],
-    ) -> None:
-        self._sources, self._pager, self._open_handles = sources, pager, open_handles
+    def __init__(self, sources: Toolset, tools: Sequence[HandleTool], tables: Tables) -> None:
+        self._sources, self._tables = sources, tables
         self._own = {each.tool.name: each for each in tools}
         self._extended = lru_cache(maxsize=64)(self._extend)
 
@@ -58,17 +85,47 @@ class Results(Toolset):
         return await self._sources.preview(call, context)
 
     async def call(self, call: ToolCall, context: TurnContext) -> Json:
-        handles = context.local(Handles, lambda: self._open_handles(context))
-        if own := self._own.get(call.name):
-            return await own.run(call.args, handles, context)
-        _, reads = self._extended(await self._sources.offer(context.caller))
-        value = await self._sources.call(call, context)
-        if isinstance(value, Rows):
-            return await handles.show(value, Shape())
-        if call.name in reads and (found := _rows_in(value)):
-            shape = await self._pager.shape(context.caller, call) if self._pager else Shape()
-            return await _with_handle(call, *found, shape, handles)
-        return cut(value)
+        with context.local(_Running, _Running).place(context.agent_key) as order:
+            if own := self._own.get(call.name):
+                return await own.run(call.args, context, order)
+            _, reads = self._extended(await self._sources.offer(context.caller))
+            writes, value = len(context.ledger.writes), await self._sources.call(call, context)
+            if call.name in reads and (found := _rows_in(value)):
+                value = await self._listing(call, *found)
+            if not isinstance(value, Listing):
+                return cut(value)
+            handle = Handle(value.first)
+            if value.pageable:
+                whole = value.first if value.first.rows.count == value.total else None
+                handle = Handle(whole, call=call, first_ids=ids_of(value.first.rows.first(SAMPLE_ROWS)))
+            await order.wait()
+            name = await self._tables.handles(context).add(handle, writes)
+            count = value.total if value.pageable else value.first.rows.count
+            view = list_view(name, value.first, count) | {"totalResults": value.total}
+            return value.extras | view | record(value.first, context, value.total)
+
+    async def _listing(self, call: ToolCall, records: list[JsonObject], envelope: JsonObject) -> Listing:
+        """Rows that have no schema, and what their envelope says of the rest."""
+        is_page = not envelope.keys().isdisjoint((*_PAGING, *_MORE))
+        total = max(len(records), _number_in(envelope, (*_TOTALS, *_VAGUE_TOTALS) if is_page else _TOTALS))
+        records = records[:MAX_ROWS]
+        source = Source((read_now(call.name, len(records), call.name, compact(call.args)[:500] if call.args else ""),))
+        if len(records) <= SAMPLE_ROWS:
+            dataset = profile(records, self._tables.zone, source)
+        else:
+            dataset = await asyncio.to_thread(profile, records, self._tables.zone, source)
+        doubt = ""
+        if total > len(records):
+            doubt = f"Partial: based on {len(records):,} of {total:,} matching records."
+        elif any(envelope.get(key) for key in _MORE):
+            doubt = f"Partial: based on the first {len(records):,} records; there are more."
+        elif (vague := _number_in(envelope, _VAGUE_TOTALS)) > total:
+            doubt = (
+                f"The source gave {total:,} records and a total of {vague:,}. If that counts records, this is partial."
+            )
+        return Listing(
+            dataset.noting(doubt, partial=True) if doubt else dataset, total, extras=cut(envelope, PREVIEW_BYTES)
+        )
 
     def _extend(self, offer: Offer) -> tuple[Offer, frozenset[str]]:
         """The offer with our tools, and the names of the tools that only read."""
@@ -80,9 +137,22 @@ class Results(Toolset):
         return Offer(tools, (*offer.guides, _guide), offer.groups), reads
 
 
+def record(dataset: Dataset, context: TurnContext, rows: int | None = None) -> JsonObject:
+    """Adds a result's source to the turn's, and returns what the model must be told of it."""
+    sample, room = [], SOURCE_BYTES
+    for row in dataset.rows.first(SOURCE_ROWS):
+        if (room := room - len(encode(row))) >= 0:
+            sample.append(row)
+    total = dataset.rows.count if rows is None else rows
+    columns = tuple(dataset.columns[key] for key in dataset.top_level)
+    context.ledger.sources.append(
+        replace(dataset.source, rows=total, sample=Table(None, columns, tuple(sample), total))
+    )
+    return remarks(dataset)
+
+
 def _guide(offered: frozenset[str]) -> str:
-    renders = {"render_table", "render_chart"} <= offered
-    return "\n".join((GUIDE, RENDER_GUIDE, NOTES_GUIDE) if renders else (GUIDE, NOTES_GUIDE))
+    return f"{GUIDE}\n{RENDER_GUIDE}" if {"render_table", "render_chart"} <= offered else GUIDE
 
 
 def _are_rows(value: Json) -> bool:
@@ -104,24 +174,3 @@ def _rows_in(value: Json) -> tuple[list[JsonObject], JsonObject] | None:
 
 def _number_in(envelope: JsonObject, keys: Sequence[str]) -> int:
     return next((envelope[key] for key in keys if type(envelope.get(key)) is int), 0)
-
-
-async def _with_handle(
-    call: ToolCall, found: list[JsonObject], envelope: JsonObject, shape: Shape, handles: Handles
-) -> JsonObject:
-    is_page = not envelope.keys().isdisjoint((*_PAGING, *_MORE))
-    total = max(len(found), _number_in(envelope, (*_TOTALS, *_VAGUE_TOTALS) if is_page else _TOTALS))
-    records = [shape.tidy(row) for row in found[:MAX_ROWS]]
-    rows = Rows.of(records) if len(records) <= SAMPLE_ROWS else await asyncio.to_thread(Rows.of, records)
-    if shape.pageable:
-        name = await handles.add(Handle(rows, shape, call, total))
-        too_many = f"Only {MAX_ROWS:,} of these rows can be queried or rendered. Use a narrower filter."
-        return list_view(name, records, total) | ({"notes": [too_many]} if total > MAX_ROWS else {})
-    rows = rows.out_of(total)
-    if not rows.notes and any(envelope.get(key) for key in _MORE):
-        rows = replace(rows, notes=(f"Partial: based on the first {rows.count:,} records; there are more.",))
-    elif not rows.notes and (vague := _number_in(envelope, _VAGUE_TOTALS)) > total:
-        doubt = f"The source gave {total:,} records and a total of {vague:,}. If that counts records, this is partial."
-        rows = replace(rows, notes=(doubt,))
-    view: JsonObject = cut(envelope, PREVIEW_BYTES) | await handles.show(rows, shape)
-    return view | {"totalResults": total}

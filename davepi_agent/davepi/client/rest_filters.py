@@ -15,7 +15,7 @@ _MISREAD = re.compile(r"(?is)|[!<>=^$~].*|true|false|\s*[+-]?(\d+\.?\d*(e[+-]?\d
 _SURVIVES = re.compile(r"true|false|0|-?[1-9]\d{0,14}")
 # Past this many repeats of a name, Express may parse them into an object, which the backend ignores.
 MAX_VALUES = 20
-_ADVICE = "Use equality, $ne, $gt, $gte, $lt, $lte, $in, $nin, $regex or $exists, and one call for each side of an OR."
+_ADVICE = "Use SQL, which has no such limit."
 
 
 def translate(query: JsonObject) -> Query:
@@ -24,6 +24,8 @@ def translate(query: JsonObject) -> Query:
         known = fields.setdefault(name, {})
         if name == "_id" and operator == "$gt" and operator in known:  # paging, on top of the caller's own bound
             operand = max(str(operand), str(known[operator]))
+        elif operator == "$nin" and isinstance(operand, list):
+            operand = [*known.get(operator, ()), *operand]
         elif known.get(operator, operand) != operand:
             raise _refused(f"two {operator} conditions on {name}")
         known[operator] = operand
@@ -46,6 +48,8 @@ def _conditions(query: JsonObject) -> Iterator[tuple[str, str, Json]]:
 def _values(name: str, condition: JsonObject) -> list[str]:
     if condition.keys() == {"$exists"}:
         return ["" if condition["$exists"] else "!"]
+    if condition.keys() == {"$in"} and isinstance(condition["$in"], list) and len(condition["$in"]) == 1:
+        condition = {"$eq": condition["$in"][0]}
     if condition.keys() == {"$eq"} and _misread(name, text := condition["$eq"]):
         return [f"~(?-i:^{re.escape(text)}$)"]
     if {"$eq", "$in"} <= condition.keys():

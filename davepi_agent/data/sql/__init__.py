@@ -1,0 +1,1 @@
+"""What runs in the query process: sqlglot reads the SQL, and DuckDB computes. The daemon imports only `messages`."""

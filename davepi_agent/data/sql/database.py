@@ -1,0 +1,188 @@
+"""One locked DuckDB instance, and the tables that a query loads into it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import duckdb
+from sqlglot import exp
+
+from davepi_agent.core.visuals import Column
+from davepi_agent.render.cells import PLAIN_DAY, is_numeric
+
+from .amounts import ROW, currency_name
+from .messages import QUERY_SECONDS
+from .names import Table
+from .parsing import DIALECT, OURS, quoted
+
+Connection = duckdb.DuckDBPyConnection
+MEMORY = "128MB"
+DISK = "4GB"
+MAX_SCALE = 18
+UNKNOWN_CURRENCY = "unknown"
+FAILED_CHECK = "failed check"
+# A plain day is held as local midnight. An instant that falls there is marked as one by a further microsecond.
+_MACROS = f"""
+CREATE MACRO is_day(x) AS x = x::DATE::TIMESTAMPTZ;
+CREATE MACRO marked(x) AS if(is_day(x), x + INTERVAL 1 MICROSECOND, x);
+CREATE MACRO first_moment(x) AS epoch_us(x) & -2;
+CREATE MACRO last_moment(x) AS if(is_day(x), epoch_us((x::DATE + 1)::TIMESTAMPTZ) - 1, first_moment(x));
+CREATE MACRO unmarked(x) AS make_timestamptz(first_moment(x::TIMESTAMPTZ));
+CREATE MACRO digits(x) AS if(x = system.main.trunc(x) AND abs(x) < 1e16, printf('%.0f', x), printf('%.15g', x));
+CREATE MACRO tidy(x) AS digits(x::DOUBLE)::DOUBLE;
+CREATE MACRO exact(x) AS if(typeof(x) = 'DOUBLE', digits(x::DOUBLE), x::VARCHAR)::DECIMAL(38, {MAX_SCALE});
+CREATE MACRO round(x, places := 0) AS system.main.round(exact(x), places);
+CREATE MACRO trunc(x, places := 0) AS system.main.trunc(exact(x), places);
+CREATE MACRO floor(x) AS system.main.floor(exact(x));
+CREATE MACRO ceil(x) AS system.main.ceil(exact(x));
+CREATE MACRO ends_with(text, ending) AS system.main.ends_with(lower(text), lower(ending));
+CREATE MACRO meant(x) AS x;
+CREATE MACRO converted(x, code) AS x;
+CREATE MACRO both_codes(a, b) AS if(a <> b, a || ',' || b, coalesce(a, b));
+CREATE MACRO is_mixed(codes) AS contains(codes, ',');
+CREATE MACRO fail_check(n, detail) AS error(concat('{FAILED_CHECK} ', n, ' ', detail));
+"""
+
+
+def open_database(zone: str, folder: str) -> Connection:
+    """`folder` takes what does not fit in memory. No other file can be read or written."""
+    database = duckdb.connect(
+        config={
+            "threads": 1,
+            "memory_limit": MEMORY,
+            "temp_directory": folder,
+            "max_temp_directory_size": DISK,
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+        }
+    )
+    settings = {
+        "TimeZone": literal(zone),
+        "default_collation": "'nocase'",
+        "ieee_floating_point_ops": "false",
+        "max_execution_time": QUERY_SECONDS * 1000,
+    }
+    database.execute("".join(f"SET GLOBAL {name} = {value};" for name, value in settings.items()) + _MACROS)
+    database.execute("SET enable_external_access = false; SET lock_configuration = true")
+    return database
+
+
+def literal(text: str) -> str:
+    return exp.Literal.string(text).sql(DIALECT)
+
+
+def columns_read(table: Table) -> list[Column]:
+    """The fields that the query uses, and those that their currencies and order come from."""
+    keys = {column.key for name, column in table.columns.items() if name in table.used}
+    keys |= {column.currency_key for name, column in table.columns.items() if currency_name(name) in table.used}
+    keys |= {table.shape.sort.partition(":")[0], "_id"} if table.shape.sort else set()
+    return [column for column in table.columns.values() if column.key in keys]
+
+
+@dataclass
+class Loaded:
+    """A table's rows, and the view through which the query sees them. Both last as long as the cursor."""
+
+    cursor: Connection
+    table: Table
+    notes: list[str] = field(default_factory=list)
+    # The decimal places that each number column needs, by position.
+    _scales: dict[int, int] = field(default_factory=dict)
+
+    def load(self, chunks: Iterable[bytes]) -> None:
+        columns = columns_read(self.table)
+        paths = ", ".join(literal(_pointer(each.key, self.table)) for each in columns) or "'/'"
+        typed = [
+            f"{_typed(each, f'v[{at + 1}]')} AS c{at}, c{at} IS NULL AND trim(v[{at + 1}]) <> '' AS lost{at}"
+            for at, each in enumerate(columns)
+        ]
+        lines = "unnest(string_split($1::VARCHAR COLLATE C, chr(10)))"
+        select = f"SELECT {', '.join(typed) or 'true'} FROM (SELECT json_extract_string({lines}, [{paths}]) v)"
+        self.cursor.execute(f"CREATE TEMP TABLE {self._raw} AS {select} LIMIT 0", ["{}"])
+        for chunk in chunks:
+            self.cursor.execute(f"INSERT INTO {self._raw} {select}", [chunk.rstrip(b"\n").decode()])
+        self._measure(columns)
+
+    def show(self, most_places: int = MAX_SCALE) -> None:
+        """A number column that needs more decimal places than this is a binary fraction."""
+        columns, table = columns_read(self.table), self.table
+        raw = {column.key: f"c{at}" for at, column in enumerate(columns)}
+        values = dict(raw)
+        for at, scale in self._scales.items():
+            if scale <= most_places:
+                values[columns[at].key] = f"digits(c{at})::DECIMAL(38, {scale})" if scale else f"c{at}::BIGINT"
+        shown = [f"{values[each.key]} AS {quoted(name)}" for name, each in table.columns.items() if name in table.used]
+        for name, each in table.columns.items():
+            if currency_name(name) in table.used:
+                own = f"nullif(upper(replace(trim({raw.get(each.currency_key, 'NULL')}::VARCHAR), ',', '')), '')"
+                shown.append(
+                    f"coalesce({own}, {literal(each.currency or UNKNOWN_CURRENCY)}) AS {quoted(currency_name(name))}"
+                )
+        shown += [f"rowid AS {quoted(ROW)}"] * (ROW in table.used)
+        self.cursor.execute(
+            f"CREATE OR REPLACE TEMP VIEW {quoted(OURS + table.name)} AS "
+            f"SELECT {', '.join(shown) or 'NULL AS empty'} FROM {self._raw} raw {self._order(raw)}"
+        )
+
+    @property
+    def _raw(self) -> str:
+        return quoted(f"rows of {self.table.name}")
+
+    def _order(self, raw: dict[str, str]) -> str:
+        """As the backend sorts, so that the rows which the model saw come first."""
+        key, _, direction = self.table.shape.sort.partition(":")
+        if not key or "_id" not in raw:
+            return ""
+        column = next((each for each in self.table.columns.values() if each.key == key), None)
+        collation = " COLLATE C" if column and column.kind == "text" and not column.many else ""
+        order = "DESC NULLS LAST" if direction == "desc" else "ASC NULLS FIRST"
+        first = ", ".join(map(literal, self.table.shape.first_ids))
+        keys = [f"list_position([{first}]::VARCHAR[], raw.{raw['_id']}) NULLS LAST"]
+        keys = [f"raw.{raw[key]}{collation} {order}", *keys] if key in raw else keys
+        return f"ORDER BY {', '.join(keys)}, rowid"
+
+    def _measure(self, columns: list[Column]) -> None:
+        numbers = [at for at, each in enumerate(columns) if is_numeric(each) and not each.many]
+        places = (
+            "coalesce(max(CASE WHEN abs(c{0}) >= 1e16 OR abs(c{0}) < 1e-15 AND c{0} <> 0 THEN 99 "
+            "WHEN c{0} = system.main.trunc(c{0}) THEN 0 ELSE greatest(1, length(split_part(split_part(digits(c{0}), "
+            "'e', 1), '.', 2)) - coalesce(nullif(split_part(digits(c{0}), 'e', 2), '')::INT, 0)) END), 0)"
+        )
+        figures = [*(f"count(*) FILTER (lost{at})" for at in range(len(columns))), *map(places.format, numbers)]
+        [found] = self.cursor.execute(f"SELECT {', '.join([*figures, 'count(*)'])} FROM {self._raw}").fetchall()
+        self._scales = dict(zip(numbers, found[len(columns) :], strict=False))
+        for column, lost in zip(columns, found, strict=False):
+            if lost:
+                kind = "number" if is_numeric(column) else column.kind
+                self.notes.append(
+                    f'"{column.label}" is not a {kind} in {lost:,} of the records, and counts as empty there.'
+                )
+
+
+def _pointer(key: str, table: Table) -> str:
+    parts = [key] if key in table.shape.top_level else key.split(".")
+    return "".join("/" + part.replace("~", "~0").replace("/", "~1") for part in parts)
+
+
+def _typed(column: Column, text: str) -> str:
+    """SQL for a value from its text, or NULL where it is not of the column's type."""
+    if column.many:
+        members = f"""if({text} IS NULL, [], coalesce(try(from_json({text}, '["VARCHAR"]')), [{text}]))"""
+        return f"list_transform({members}, lambda each: {_one(column, 'each')})"
+    return _one(column, text)
+
+
+def _one(column: Column, text: str) -> str:
+    if is_numeric(column):
+        return f"if(isfinite(try_cast({text} AS DOUBLE)), try_cast({text} AS DOUBLE), NULL)"
+    if column.kind == "boolean":
+        return f"try_cast({text} AS BOOLEAN)"
+    if column.kind == "json":
+        return f"if(json_valid({text}), {text}, to_json({text})::VARCHAR)::JSON"
+    if column.kind != "date":
+        return text
+    plain, instant = f"regexp_full_match({text}, {literal(PLAIN_DAY.pattern)})", f"try_cast({text} AS TIMESTAMPTZ)"
+    day = f"try_cast({text}[:10] AS DATE)"
+    if column.dates == "day":
+        return f"if({plain}, {day}, {instant}::DATE)"
+    return instant if column.dates == "instant" else f"if({plain}, {day}::TIMESTAMPTZ, marked({instant}))"
