@@ -1,15 +1,16 @@
-"""agent.toml: the team and the schedules."""
+"""agent.toml: the team, the schedules, and what the schema cannot say of a field."""
 
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from davepi_agent.core.errors import ConfigError
 from davepi_agent.core.settings import FileEntry, Lowercase, NonEmpty, ToolPatterns, read_text
 from davepi_agent.core.validation import Problem, problems
+from davepi_agent.davepi.records.columns import FieldEntry
 from davepi_agent.providers.settings import Provider
 from davepi_agent.schedules.entries import Schedule
 
@@ -29,6 +30,8 @@ class SpecialistEntry(FileEntry):
 class AgentFile(FileEntry):
     team: tuple[SpecialistEntry, ...] = ()
     schedule: tuple[Schedule, ...] = ()
+    # By resource, then by field.
+    fields: dict[str, dict[str, FieldEntry]] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _names_are_unique(self) -> Self:

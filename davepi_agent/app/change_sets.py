@@ -9,10 +9,9 @@ from davepi_agent.changes.storage import StoredSets
 from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import ToolError
-from davepi_agent.core.messages import ToolCall
 from davepi_agent.core.store import Store
 from davepi_agent.core.tools import Toolset
-from davepi_agent.data.handles import NAME, Handles, no_such_handle
+from davepi_agent.data.tables import Tables
 from davepi_agent.davepi.connection import DavepiConnection
 from davepi_agent.tools.changes import ChangeTools
 from davepi_agent.tools.combined import Combined
@@ -23,24 +22,20 @@ from .toolbox import build_policy
 
 
 def with_change_sets(
-    tools: Toolset, settings: Settings, store: Store, davepi: DavepiConnection | None
+    tools: Toolset, settings: Settings, store: Store, davepi: DavepiConnection | None, tables: Tables
 ) -> tuple[Toolset, Proposals]:
     """`tools` with those that change records in bulk, and what the gate hands every write to."""
     sets = StoredSets(store, settings.agent_retention_days * 86_400)
     service = ChangeService(sets, davepi.records if davepi else None, DetachedTools(tools, build_policy(settings)))
     timeout = settings.agent_approval_timeout_ms
     proposals = Proposals(service, settings.agent_timezone, timeout and timeout / 1000)
-    return Combined([ChangeTools(sets, partial(_rows, tools)), tools]) if davepi else tools, proposals
+    return Combined([ChangeTools(sets, partial(_rows, tables)), tools]) if davepi else tools, proposals
 
 
 async def _rows(
-    tools: Toolset, args: JsonObject, context: TurnContext
+    tables: Tables, args: JsonObject, context: TurnContext
 ) -> tuple[Sequence[str], Iterable[JsonObject], int]:
-    if "source" in args and not NAME.fullmatch(args["source"]):
-        raise no_such_handle(args["source"])
-    sql = args.get("sql") or f"SELECT * FROM {args.get('source')}"
-    view = await tools.call(ToolCall("rows", "query_results", {"sql": sql}), context)
-    found = await context.ledger.state[Handles].dataset(view["handle"])
-    if found.rows.notes:
-        raise ToolError(" ".join(found.rows.notes))
-    return view["columns"], found.rows, found.rows.count
+    found = await tables.open(args, context)
+    if found.partial:
+        raise ToolError(" ".join(found.source.notes))
+    return found.top_level, found.rows, found.rows.count

@@ -12,6 +12,7 @@ from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import ConfigError
 from davepi_agent.core.model import Model
 from davepi_agent.core.store import Store
+from davepi_agent.data.tables import Tables
 from davepi_agent.davepi.client.writes import Upload
 from davepi_agent.davepi.connection import DavepiConnection, connect
 from davepi_agent.davepi.doctor import check_backend
@@ -36,7 +37,7 @@ from davepi_agent.tools.metered import Metered
 from .agent_file import AgentFile, SpecialistEntry
 from .change_sets import with_change_sets
 from .checks import PatternCheck, check_model, check_store
-from .data_tools import with_data_tools
+from .data_tools import sheet_table, with_data_tools
 from .environment import Environment
 from .models import Models
 from .settings import Settings
@@ -49,6 +50,7 @@ class Components:
     agent: AgentEngine
     store: Store
     exports: StoredExports
+    tables: Tables
     changes: ChangeService
     davepi: DavepiConnection | None
     servers: McpServers | None
@@ -85,7 +87,7 @@ async def assemble(
             on_close(servers.close)
         if settings.davepi_url:
             store_url, alone = settings.store_url.get_secret_value(), not (servers or functions)
-            davepi = await connect(settings, store, store_url, conversations, bool(file.team), alone)
+            davepi = await connect(settings, store, store_url, conversations, bool(file.team), alone, file.fields)
             on_close(davepi.close)
             davepi.attachments.source = partial(_received_file, intake)
         access, linking = (davepi.access, davepi.linking) if davepi else (ServiceAccess(settings), None)
@@ -98,8 +100,11 @@ async def assemble(
 
         own = Functions(functions) if functions else None
         sources = Combined([*filter(None, [own]), *(davepi.toolsets if davepi else ()), *filter(None, [servers])])
-        tools = WatchedTools(with_data_tools(sources, settings, conversations, exports, davepi), telemetry)
-        all_tools, proposals = with_change_sets(Metered(tools), settings, store, davepi)
+        tables = Tables(conversations, davepi.tables if davepi else None, settings.agent_timezone.key)
+        tables.files = partial(sheet_table, intake)
+        on_close(tables.close)
+        tools = WatchedTools(with_data_tools(sources, settings, tables, exports), telemetry)
+        all_tools, proposals = with_change_sets(Metered(tools), settings, store, davepi, tables)
         on_close(proposals.service.close)
         snapshots = davepi.snapshots if davepi else None
         dependencies = Dependencies(
@@ -134,6 +139,7 @@ async def assemble(
             agent=AgentEngine(dependencies, quotas, *limits, telemetry.observe),
             store=store,
             exports=exports,
+            tables=tables,
             changes=proposals.service,
             davepi=davepi,
             servers=servers,

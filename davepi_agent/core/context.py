@@ -9,6 +9,7 @@ from .callers import Caller
 from .events import Event
 from .model import Usage
 from .requests import TurnRequest
+from .sources import Source
 from .writes import ProposedWrite, WriteRecord
 
 T = TypeVar("T")
@@ -47,6 +48,8 @@ class Ledger:
     writes: list[WriteRecord] = field(default_factory=list)
     # Requests for approval by code. Any of them ends the turn, as the last words of its answer.
     closing: list[str] = field(default_factory=list)
+    # Of each result that the model was given, in order.
+    sources: list[Source] = field(default_factory=list)
     state: dict[type, Any] = field(default_factory=dict)
 
 
@@ -61,6 +64,8 @@ class TurnContext:
     ledger: Ledger = field(default_factory=Ledger)
     # The tools that policy has left for this caller or specialist.
     offered: frozenset[str] = frozenset()
+    # How many more bytes the model's window can take before earlier messages must go.
+    room: int = 100_000
 
     @property
     def caller(self) -> Caller:

@@ -40,6 +40,8 @@ class Tool:
     # For a write. "always": it changes no record, so it is asked whatever AGENT_WRITES says. "indirect": it writes
     # through other tools, and policy judges it by them too.
     approval: Literal["policy", "always", "indirect"] = "policy"
+    # The list_ tools of the resources that it reads. Policy that withholds one of those withholds this too.
+    reads: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

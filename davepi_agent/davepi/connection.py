@@ -26,9 +26,8 @@ from .memory.profiles import DavepiProfiles
 from .memory.snapshot import DavepiSnapshots
 from .memory.toolset import MemoryTools
 from .records.attachments import Attachments
-from .records.columns import ResourceColumns
-from .records.dates import Dates
-from .records.paging import Paging
+from .records.columns import FieldEntries, ResourceColumns
+from .records.tables import ResourceTables
 from .records.toolset import DavepiTools
 from .records.writes import RecordWrites
 from .settings import DavepiSettings
@@ -48,6 +47,7 @@ class DavepiConnection:
         links: Links | None,
         team: bool,
         alone: bool,
+        fields: FieldEntries,
     ) -> None:
         assert settings.davepi_url
         self._problem, self._agent_key = "", settings.agent_key
@@ -68,14 +68,13 @@ class DavepiConnection:
             self.linking = Linker(settings, http, links)
         self.backend = self._backend(settings, http, credentials)
         self.discovery = Discovery(self.backend)
-        self.columns = ResourceColumns(settings.agent_timezone.key)
-        dates = Dates(self.backend, settings.agent_timezone)
-        self.paging = Paging(self.backend, self.discovery, dates)
+        self.columns = ResourceColumns(settings.agent_timezone.key, fields)
+        self.tables = ResourceTables(self.backend, self.discovery, self.columns)
         self.snapshots = DavepiSnapshots(self.backend, operators, store, settings.agent_persona_cache_ttl_seconds)
 
         writes = Writes(self.backend, settings.davepi_write_api)
         self.attachments = Attachments(writes)
-        tools = DavepiTools(self.backend, self.discovery, dates, self.attachments, alone)
+        tools = DavepiTools(self.backend, self.discovery, self.tables, self.attachments, alone)
         self.records = RecordWrites(writes, self.discovery, self.columns, tools.note_write)
         if writes.api == "mcp":
             log.warning(MCP_WRITES)
@@ -144,7 +143,13 @@ class DavepiConnection:
 
 
 async def connect(
-    settings: DavepiSettings, store: Store, store_url: str, conversations: StoredConversations, team: bool, alone: bool
+    settings: DavepiSettings,
+    store: Store,
+    store_url: str,
+    conversations: StoredConversations,
+    team: bool,
+    alone: bool,
+    fields: FieldEntries,
 ) -> DavepiConnection:
     """With a `team`, the memory tools are offered even without AGENT_KEY: its specialists have keys of their own.
 
@@ -157,4 +162,4 @@ async def connect(
         secret = settings.agent_session_secret
         links = Links(store, Vault(secret.get_secret_value() if secret else None))
         await import_js_store(store_url, links)
-    return DavepiConnection(settings, store, conversations, links, team, alone)
+    return DavepiConnection(settings, store, conversations, links, team, alone, fields)

@@ -18,7 +18,6 @@ TEAM = (
     {"key": "sales", "name": "Sales analyst", "description": "Deals, accounts and the pipeline."},
     {"key": "support", "name": "Support lead", "description": "Tickets.", "tools": ["*_ticket", "*_ticket_*"]},
 )
-OPEN_DEALS = {"stage": {"$nin": ["won", "lost"]}}
 OPEN_TICKETS = {"status": {"$in": ["open", "in_progress"]}}
 
 # A script yields the calls of each step, is sent their results, and returns its answer.
@@ -26,26 +25,25 @@ Script = Generator[list[tuple[str, Json]], list[Json], str]
 
 
 def _pipeline() -> Script:
-    (deals,) = yield [("list_deal", {"filter": OPEN_DEALS})]
+    sql = "SELECT stage, amount FROM deal WHERE stage NOT IN ('won', 'lost')"
     chart = {"kind": "bar", "x": "stage", "y": "amount", "aggregate": "sum", "title": "Open pipeline by stage"}
-    (shown,) = yield [("render_chart", {"source": deals["handle"], **chart})]
+    (shown,) = yield [("render_chart", {"sql": sql, **chart})]
     (totals,) = shown["figures"].values()
     stage = max(totals, key=totals.get)
     return (
-        f"The open pipeline is **${sum(totals.values()):,.0f}** across {deals['totalResults']} deals. "
+        f"The open pipeline is **${sum(totals.values()):,.0f}** across {shown['fromRows']} deals. "
         f"The largest stage is {stage}, with ${totals[stage]:,.0f}."
     )
 
 
 def _top_accounts() -> Script:
-    deals, accounts = yield [("list_deal", {"filter": {"stage": "won"}}), ("list_account", {})]
     sql = (
-        f"SELECT a.accountName AS account, count(*) AS deals, sum(d.amount) AS won FROM {deals['handle']} d "
-        f"JOIN {accounts['handle']} a ON a._id = d.parentAccountId GROUP BY a._id ORDER BY won DESC LIMIT 10"
+        "SELECT a.accountName AS account, count(*) AS deals, sum(d.amount) AS won FROM deal d "
+        "JOIN account a ON a._id = d.parentAccountId WHERE d.stage = 'won' AND d.currency = 'USD' "
+        "GROUP BY a._id ORDER BY won DESC LIMIT 10"
     )
-    (top,) = yield [("query_results", {"sql": sql})]
-    yield [("render_table", {"source": top["handle"], "title": "Top accounts by won deals"})]
-    best = top["results"][0]
+    (top,) = yield [("render_table", {"sql": sql, "title": "Top accounts by deals won in US dollars"})]
+    best = top["figures"][0]
     return f"**{best['account']}** leads, with ${best['won']:,.0f} from {best['deals']} won deals."
 
 
@@ -71,9 +69,9 @@ def _open_tickets() -> Script:
 
 
 def _products() -> Script:
-    (products,) = yield [("list_product", {"sort": "price:desc"})]
-    yield [("render_table", {"source": products["handle"], "columns": ["name", "sku", "price"], "title": "Products"})]
-    return f"There are {products['totalResults']} products."
+    sql = "SELECT name, sku, price FROM product ORDER BY price DESC"
+    (shown,) = yield [("render_table", {"sql": sql, "title": "Products"})]
+    return f"There are {shown['totalRows']} products."
 
 
 _SUGGESTED: dict[str, Callable[[], Script]] = {

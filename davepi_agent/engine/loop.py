@@ -125,6 +125,11 @@ class Loop:
             self.context.emit(Token(piece))
             self._spoken += len(piece)
 
+    @property
+    def _room(self) -> int:
+        whole = self.model.context_tokens * BYTES_PER_TOKEN - self.prompt.size
+        return int(whole * COMPACT_DURING_TURN) - self.transcript.size - len(self.transcript.digest)
+
     def _fit(self, compact_at: float) -> None:
         tokens = self.model.context_tokens
         room = tokens * BYTES_PER_TOKEN - self.prompt.size
@@ -160,7 +165,7 @@ class Loop:
             emit(ToolCalled(call.id, call.name, call.args))
         reason = "The turn was stopped"
         try:
-            await self.toolbox.run(calls, replace(self.context, emit=watch), report)
+            await self.toolbox.run(calls, replace(self.context, emit=watch, room=self._room), report)
         except AgentError as error:
             reason = f"The turn failed ({error})"
             raise

@@ -49,6 +49,11 @@ def _narrow(policy: Policy, offer: Offer, read_only: bool) -> tuple[Offer, dict[
         for tool in offer.tools
         if not (read_only and tool.writes and tool.approval != "always")
         and not matches(tool.name, policy.deny)
+        # An allow list may name get_order alone, so that a record can be looked up and none listed.
+        and all(
+            not matches(each, policy.deny) if each == f"list_{tool.group}" else policy.lists(each)
+            for each in tool.reads
+        )
         # The agent's own helpers read no data of their own, so an allow list need not name them.
         and (not (tool.group or tool.writes) or tool.approval == "indirect" or policy.lists(tool.name))
     }

@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
+import jwt
 import orjson
 
 from davepi_agent.core.callers import Caller
@@ -89,6 +90,14 @@ class Backend:
             return reply
 
         return await self._authorized(caller, once)
+
+    async def roles(self, caller: Caller) -> frozenset[str] | None:
+        """Only a JWT tells them."""
+        try:
+            claims = jwt.decode((await self._credentials.of(caller)).bearer or "", options={"verify_signature": False})
+        except jwt.PyJWTError:
+            return None
+        return frozenset(claims.get("roles") or ["user"])
 
     async def rows(self, caller: Caller, resource: str, where: JsonObject, **args: Json) -> list[JsonObject]:
         """One page from a schema of the agent's own. A backend that lacks the schema has no rows."""

@@ -15,10 +15,10 @@ AGENT_SCHEMAS = frozenset({"agentPersona", "agentMemory", "customerProfile", "sk
 PRIVATE = AGENT_SCHEMAS | {"apiClient"}
 READ_VERBS = frozenset({"list", "get", "search", "history", "aggregate", "fetch"})
 # On every record, though /_describe leaves them out.
-BUILT_IN_FIELDS = {"_id": "String", "createdAt": "Date", "updatedAt": "Date"}
+BUILT_IN_FIELDS = {"_id": "String", "createdAt": "Date"}
 # Our own argument to every aggregation.
 ACCEPT_INEXACT = "acceptInexact"
-BOOKKEEPING = frozenset({"userId", "accountId", "__v", "deletedAt", "availableTransitions"})
+BOOKKEEPING = frozenset({"userId", "accountId", "__v", "deletedAt", "updatedAt", "availableTransitions"})
 
 
 class _Described(BaseModel):
@@ -44,6 +44,11 @@ class Field(_Described):
     acl: JsonObject = {}
     # A state machine's states. /_describe lacks them, so they are filled in from GraphQL where it tells.
     states: list[str] = []
+
+    @property
+    def readers(self) -> frozenset[str]:
+        """The only roles that may read it, if it has such a rule."""
+        return frozenset(self.acl.get("read") or ())
 
     @property
     def set_by_server(self) -> bool:
@@ -162,7 +167,9 @@ def build_catalog(described: dict[str, Resource], listed: list[JsonObject]) -> C
             parameters["properties"]["file"] = {"type": "string", "description": _RECEIVED_FILE}
             parameters["required"] = ["id"]
         description = _SHORT[verb].format(name) if verb in _SHORT and name and not member else entry["description"]
-        tool = Tool(entry["name"], description, parameters, verb not in READ_VERBS, name or "other")
+        targets = [name, *([relations[member].target] if member in relations else [])]
+        reads = tuple(f"list_{each}" for each in targets) if name and verb in READ_VERBS else ()
+        tool = Tool(entry["name"], description, parameters, verb not in READ_VERBS, name or "other", reads=reads)
         operations[tool.name] = Operation(tool, verb, name, member)
     return Catalog(resources, operations)
 

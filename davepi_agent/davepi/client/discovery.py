@@ -10,6 +10,7 @@ from davepi_agent.core.errors import AgentError, BackendTimeout
 
 from .backend import Backend
 from .catalog import Catalog, build_catalog, read_resources
+from .graphql import Graphql, with_states
 
 FRESH_SECONDS = 15
 # A turn waits no longer than this for news of a catalog that it already has.
@@ -27,6 +28,7 @@ class _Known:
 class Discovery:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
+        self.graphql = Graphql(backend)
         # The backend lists the same tools for every user. Only a client id may get fewer.
         self._for_users, self._for_visitors = _Known(), _Known()
 
@@ -50,6 +52,7 @@ class Discovery:
     async def _load(self, known: _Known, caller: Caller) -> Catalog:
         # In this order: a schema added in between then shows as a changed description at the next check.
         description = await self._backend.describe(caller)
-        known.catalog = build_catalog(read_resources(description), await self._backend.list_tools(caller))
+        tools = await self._backend.list_tools(caller)
+        known.catalog = build_catalog(await with_states(self.graphql, caller, read_resources(description)), tools)
         known.description, known.checked_at = description, time.monotonic()
         return known.catalog

@@ -20,6 +20,8 @@ class Rest:
     def __init__(self, http: Http, client: Credential) -> None:
         self._http, self._client = http, client
         self._paths: dict[str, str] = {}
+        # The backend's PAGE_SIZE, which each reply tells.
+        self._page_size = ROWS_PER_REPLY
 
     async def list_tools(self, description: bytes) -> list[JsonObject]:
         # Any other schema answers a client with no rows, which the model would report as "there are none".
@@ -46,21 +48,27 @@ class Rest:
             raise ToolError("INVALID_ID: that is not a record's id.")
         return await self._get(f"{self._paths[resource]}/{args['id']}", query)
 
-    async def _list(self, path: str, args: JsonObject, query: Query) -> JsonObject:
-        query = [*query, *translate(args.get("filter", {}))]
+    async def _list(self, path: str, args: JsonObject, asked: Query) -> JsonObject:
+        query = [*asked, *translate(args.get("filter", {}))]
         if sort := args.get("sort"):
             query.append(("__sort", sort if ":" in sort else f"{sort}:asc"))
         if args.get("q"):
             query.append(("__q", args["q"]))
         page, per_page = args.get("page", 1), args.get("perPage", ROWS_PER_REPLY)
-        first, skip = divmod((page - 1) * per_page, ROWS_PER_REPLY)
+        size = self._page_size
+        first, skip = divmod((page - 1) * per_page, size)
         replies = [await self._get(path, [*query, ("__page", str(first + 1))])]
+        if replies[0]["perPage"] != size:
+            self._page_size = replies[0]["perPage"]
+            return await self._list(path, args, asked)
         total = replies[0]["totalResults"]
-        last = -(-min(page * per_page, total) // ROWS_PER_REPLY)
+        last = -(-min(page * per_page, total) // size)
         replies += await together(self._get(path, [*query, ("__page", str(n))]) for n in range(first + 2, last + 1))
         rows = [row for reply in replies for row in reply["results"]][skip : skip + per_page]
         if len({row["_id"] for row in rows}) < len(rows):
-            raise ToolError('The order of rows shifted between pages. Use sort "_id:asc", or a perPage of 20 or less.')
+            raise ToolError(
+                f'The order of rows shifted between pages. Use sort "_id:asc", or a perPage of {size} or less.'
+            )
         return {"results": rows, "totalResults": total, "page": page, "perPage": per_page}
 
     async def _get(self, path: str, query: Query) -> Json:

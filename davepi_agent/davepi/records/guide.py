@@ -1,17 +1,19 @@
 """The catalog as prompt text, so that the model's first call can already fetch the right data."""
 
 from collections import defaultdict
+from collections.abc import Mapping
+
+from davepi_agent.core.visuals import Column
 
 from ..client.catalog import ACCEPT_INEXACT, Catalog, Field, Operation, Resource
+from .columns import ResourceColumns
 
 # Past this many characters, the catalog shrinks to names.
 FULL_CATALOG_LENGTH = 18_000
 SHAPES = {
     "list": (
         "list_R {filter?, sort?, perPage?, page?, q?, include?: [relation], includeDeleted?}: filter is a MongoDB "
-        "query on R's own fields, with ISO dates; text matches exactly, unless by $regex with $options i. sort is "
-        '"field:asc" or "field:desc". Leave out perPage and page to mean every match; give perPage only for "the top '
-        'N" of a complete filter. include embeds related records.'
+        'query on R\'s own fields; sort is "field:asc|desc". Without perPage and page it means every match.'
     ),
     "get": "get_R {id, include?}",
     "search": "search_R {q}: full text, where R is marked searchable",
@@ -22,14 +24,12 @@ SHAPES = {
     "restore": "restore_R {id}: undoes a delete",
 }
 LEGEND = (
-    "Every record also has _id, createdAt and updatedAt. Fields are text unless a type is given; * is required; "
-    "→R holds the _id of an R. Where a field's values are not listed, list without that filter, "
-    "and narrow in SQL. An aggregate_ tool is a fixed report that may ignore currencies and count deleted records: "
-    "take counts and sums from list_R instead."
+    "Every record has _id and createdAt; only history_R knows when one last changed. Fields are text unless a type "
+    "is given; * is required; →R holds the _id of an R. Prefer SQL to an aggregate_ report."
 )
 
 
-def guide(catalog: Catalog, offered: frozenset[str]) -> str:
+def guide(catalog: Catalog, fields: Mapping[str, str], offered: frozenset[str]) -> str:
     by_resource: dict[str, list[Operation]] = defaultdict(list)
     for name, operation in catalog.operations.items():
         if name in offered:
@@ -38,7 +38,7 @@ def guide(catalog: Catalog, offered: frozenset[str]) -> str:
     if not by_resource and not others:
         return ""
     verbs = {operation.verb for operations in by_resource.values() for operation in operations if not operation.member}
-    entries = [_entry(name, catalog.resources[name], operations) for name, operations in by_resource.items()]
+    entries = [_entry(name, fields[name], catalog, operations, offered) for name, operations in by_resource.items()]
     if sum(map(len, entries)) > FULL_CATALOG_LENGTH:
         entries = [f"{', '.join(by_resource)}\nCall use_resource for a resource's fields and its other tools."]
     return "\n".join(
@@ -52,21 +52,30 @@ def guide(catalog: Catalog, offered: frozenset[str]) -> str:
     )
 
 
-def fields_of(resource: Resource) -> str:
-    shown = (field for field in resource.stored.values() if not field.set_by_server)
-    return ", ".join(_field(field, resource.references.get(field.name)) for field in shown)
+def fields_of(name: str, resource: Resource, columns: ResourceColumns) -> str:
+    """The prompt is the same for every caller, so it names no field that some of them may not read."""
+    typed = columns.of(name, resource)
+    fields = [each for each in resource.fields if not each.set_by_server and each.name in typed]
+    shown = ", ".join(_field(each, typed[each.name], resource) for each in fields if not each.readers)
+    return shown + ", and others if SELECT * shows them" * any(each.readers for each in fields)
 
 
-def _entry(name: str, resource: Resource, operations: list[Operation]) -> str:
+def _entry(name: str, fields: str, catalog: Catalog, operations: list[Operation], offered: frozenset[str]) -> str:
+    resource = catalog.resources[name]
     searchable = " (searchable)" if resource.features.search else ""
-    lines = [f"- {name}{searchable}: {fields_of(resource)}"]
+    lines = [f"- {name}{searchable}: {fields}"]
     if resource.description:
         lines.append(resource.description[:200])
     # /_describe also lists relations that cannot be used.
     includes = (operation.tool.parameters["properties"].get("include") for operation in operations)
-    if include := next(filter(None, includes), None):
-        lines.append(f"include: {', '.join(include['items']['enum'])}")
-    return "\n  ".join([*lines, *(_signature(operation) for operation in operations if operation.member)])
+    labels = next((each["items"]["enum"] for each in includes if each), ())
+    if usable := [
+        each for each in labels if each in resource.relations and f"list_{resource.relations[each].target}" in offered
+    ]:
+        lines.append(f"include: {', '.join(usable)}")
+    # SQL and include do what the tools of a relation do, and use_resource still tells of those.
+    own = (each for each in operations if each.member and each.member not in resource.relations)
+    return "\n  ".join([*lines, *map(_signature, own)])
 
 
 def _signature(operation: Operation) -> str:
@@ -78,12 +87,12 @@ def _signature(operation: Operation) -> str:
     return f"{tool.name} {{{arguments}}}" + (f": {tool.description[:200]}" if explained else "")
 
 
-def _field(field: Field, target: str | None) -> str:
+def _field(field: Field, column: Column, resource: Resource) -> str:
     text = f"{field.name}*" if field.required else field.name
-    if field.enum:
-        return f"{text} ({'|'.join(map(str, field.enum))})"
-    if target:
+    if column.values:
+        return f"{text} ({'|'.join(column.values)})"
+    if target := resource.references.get(field.name):
         return f"{text} →{target}"
-    if (field.format or "").startswith("currency:"):
-        return f"{text} {field.type} ({field.format})"
-    return text if field.type == "String" else f"{text} {field.type}"
+    if column.kind == "money":
+        return f"{text} money" + (f" in {unit}" if (unit := column.currency_key or column.currency) else "")
+    return (text if field.type == "String" else f"{text} {field.type}") + " (computed)" * field.computed

@@ -9,7 +9,7 @@ from cachetools import LRUCache
 
 from davepi_agent.changes.sets import RecordChanges, RecordEdit, Verb
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import Json, JsonObject
+from davepi_agent.core.codec import Json
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import BackendError, ToolError
 from davepi_agent.core.messages import ToolCall
@@ -17,49 +17,49 @@ from davepi_agent.core.tools import Offer, Toolset
 from davepi_agent.core.writes import Change
 
 from ..client.backend import Backend
-from ..client.catalog import Catalog, Operation, Resource
+from ..client.catalog import Catalog
 from ..client.discovery import Discovery
 from .attachments import Attachments
-from .dates import Dates
+from .columns import ResourceColumns
 from .guide import fields_of, guide
 from .reads import Read
-from .validation import check
+from .tables import ResourceTables
 
 _DOWN = Offer(guides=(lambda _: "The business data backend is down, so its tools are missing. Say so if asked.",))
 
 
 class DavepiTools(Toolset):
     def __init__(
-        self, backend: Backend, discovery: Discovery, dates: Dates, attachments: Attachments, essential: bool
+        self, backend: Backend, discovery: Discovery, tables: ResourceTables, attachments: Attachments, essential: bool
     ) -> None:
         """Without an `essential` backend, a turn fails at once. Otherwise it goes on with the other servers."""
-        self._backend, self._discovery, self._dates, self._essential = backend, discovery, dates, essential
+        self._backend, self._discovery, self._tables, self._essential = backend, discovery, tables, essential
         self._attachments = attachments
         # By rights and resource. The backend's cache of aggregations takes no notice of a write.
         self._written_at: LRUCache[tuple[str, str], float] = LRUCache(10_000)
 
     async def offer(self, caller: Caller) -> Offer:
         try:
-            return _offer(await self._discovery.catalog(caller))
+            return _offer(await self._discovery.catalog(caller), self._tables.columns)
         except BackendError:
             if self._essential:
                 raise
             return _DOWN
 
     async def call(self, call: ToolCall, context: TurnContext) -> Json:
-        caller = context.caller
-        operation, resource, args = await self._checked(call, caller)
+        caller, args = context.caller, call.args
+        catalog = await self._discovery.catalog(caller)
+        operation = catalog.operation(call.name)
+        resource = catalog.resources.get(operation.resource)
         # Edits of a record's fields never come here: a change set makes them.
         if operation.tool.writes and resource and operation.member in resource.stored:
             return await self._attachments.call(operation, resource, args, context)
         if operation.tool.writes:
             return await self._attachments.writes.tool(caller, call.name, args)
-        if resource and operation.verb == "aggregate":
-            seconds = time.monotonic() - self._written_at.get((caller.rights, operation.resource), -math.inf)
-            return await Read(self._backend, caller, operation, resource).report(args, seconds)
-        if resource and operation.verb == "list" and not operation.member:
-            return await Read(self._backend, caller, operation, resource).page(args)
-        return await self._backend.call(caller, call.name, args)
+        if resource is None:
+            return await self._backend.call(caller, call.name, args)
+        seconds = time.monotonic() - self._written_at.get((caller.rights, operation.resource), -math.inf)
+        return await Read(self._tables, catalog, operation, context).run(call, seconds)
 
     async def preview(self, call: ToolCall, context: TurnContext) -> Change | None:
         catalog = await self._discovery.catalog(context.caller)
@@ -78,21 +78,12 @@ class DavepiTools(Toolset):
     def note_write(self, caller: Caller, resource: str) -> None:
         self._written_at[caller.rights, resource] = time.monotonic()
 
-    async def _checked(self, call: ToolCall, caller: Caller) -> tuple[Operation, Resource | None, JsonObject]:
-        """The last is the arguments to send."""
-        catalog = await self._discovery.catalog(caller)
-        operation = catalog.operation(call.name)
-        resource = catalog.resources.get(operation.resource)
-        if resource is None or operation.member:
-            return operation, resource, call.args
-        check(catalog, operation, call.args)
-        return operation, resource, self._dates.resolve(caller, resource, call.args)
-
 
 @lru_cache(maxsize=4)
-def _offer(catalog: Catalog) -> Offer:
+def _offer(catalog: Catalog, columns: ResourceColumns) -> Offer:
+    fields = {name: fields_of(name, resource, columns) for name, resource in catalog.resources.items()}
     return Offer(
         tuple(operation.tool for operation in catalog.operations.values()),
-        (partial(guide, catalog),),
-        tuple((name, f"Fields: {fields_of(resource)}") for name, resource in catalog.resources.items()),
+        (partial(guide, catalog, fields),),
+        tuple((name, f"Fields: {text}") for name, text in fields.items()),
     )

@@ -1,7 +1,7 @@
 """Mistakes that the backend ignores without a word, and that would become a confident wrong answer."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.errors import ToolError
@@ -12,13 +12,20 @@ LOGIC = ("$and", "$or", "$nor")
 _ID = re.compile(r"[0-9a-f]{24}")
 
 
-def check(catalog: Catalog, operation: Operation, args: JsonObject) -> None:
+def check(catalog: Catalog, operation: Operation, args: JsonObject, withheld: Mapping[str, str]) -> None:
+    """`withheld` has the reason why each of these fields cannot be used. To filter or sort by one would reveal it."""
     resource = catalog.resources[operation.resource]
     if args.get("q") and not resource.features.search:
         raise ToolError(
             f"{operation.resource} has no searchable field, so q would be ignored. Use filter, with $regex."
         )
-    fields = dict(resource.types)
+    named = [path for path, _ in conditions(args.get("filter", {}))] + [args.get("sort", "").partition(":")[0]]
+    for path in [*named, *(resource.features.search if args.get("q") else ())]:
+        if (root := path.partition(".")[0]) in withheld:
+            raise ToolError(withheld[root])
+        if any(each.computed and each.name == root for each in resource.fields):
+            raise ToolError(f"{root} is computed, so only SQL can filter or sort by it.")
+    fields = {name: kind for name, kind in resource.types.items() if name not in withheld}
     # The backend overwrites conditions on these two with its own.
     if not args.get("includeDeleted"):
         del fields["deletedAt"]

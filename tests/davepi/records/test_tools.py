@@ -48,7 +48,9 @@ async def test_reads_of_one_step_share_one_request(make_app, llm, backend):
     app = await make_app()
     await ask(app, "warm")
     backend.requests.clear()
-    llm.script(call("list_product") + call("list_ticket") + call("aggregate_deal_pipelineByStage"), say("ok"))
+    llm.script(
+        call("list_product") + call("list_ticket", {"perPage": 5}) + call("aggregate_deal_pipelineByStage"), say("ok")
+    )
     events = await ask(app, "go")
     assert [event.is_error for event in of(events, "tool_result")] == [False] * 3
     assert [request.path for request in backend.requests].count("/mcp") == 1
@@ -71,7 +73,7 @@ async def test_reads_of_one_step_share_one_request(make_app, llm, backend):
         ("list_deal", {"filter": {"closedAt": {"$gte": 2026}}}, "ISO date"),
         ("list_deal", {"filter": {"$or": [{"createdAt": {"$lte": "2026-03"}}]}}, "ISO date"),
         ("update_deal", {"id": "1" * 24, "record": {"closedAt": "03/04/2026"}}, "ISO date"),
-        ("list_deal", {"filter": {"closedAt": ["2026-03-01"]}}, "whole days"),
+        ("list_deal", {"filter": {"title": {"$gt": 9}}}, "in SQL"),
         ("list_deal", {"limit": 5}, "perPage"),
         ("list_deal", {"perPage": 500}, "200"),
         ("list_account", {"q": "cafe"}, "$regex"),
