@@ -162,7 +162,7 @@ async def test_dead_servers_leave_the_others_working_and_are_picked_up(connect, 
     assert await run(servers, "good__rows") == ROWS
     assert servers.health() == {"good": "connected", "late": "down", "locked": "down", "missing": "down"}
     details = [check.detail for check in await servers.check() if not check.ok]
-    for detail, cause in zip(details, ["connection failed", "HTTP 401", "cannot be run"], strict=True):
+    for detail, cause in zip(details, ["connection refused", "HTTP 401", "cannot be run"], strict=True):
         assert cause in detail
 
     await late.start()
