@@ -40,7 +40,7 @@ def vega_lite(chart: Chart) -> JsonObject:
 
 def _has_gaps(chart: Chart) -> bool:
     """Whether a line breaks at a missing value. Between readings at odd times or positions, it goes on."""
-    return chart.kind in ("line", "area") and (chart.scale == "category" or bool(chart.period))
+    return chart.kind in ("line", "area") and (chart.scale == "category" or chart.period not in ("", "minute"))
 
 
 def _values(chart: Chart) -> list[JsonObject]:

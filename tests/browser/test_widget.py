@@ -97,6 +97,7 @@ async def test_it_leaves_the_site_alone_and_recovers_from_an_outage(page, visit,
         await page.set_viewport_size({"width": 844, "height": height})
         await expect(page.locator("davepi-agent-widget iframe")).to_have_js_property("offsetHeight", height)
         await expect(box).to_be_in_viewport(ratio=1)
+        await expect(chat.locator("#sidebar")).to_be_hidden()
         assert (await chat.locator("#scroller").bounding_box())["height"] >= height - 100
 
 

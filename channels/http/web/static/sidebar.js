@@ -149,4 +149,4 @@ search.addEventListener("input", () => {
 });
 menu.addEventListener("click", () => setDrawer(true));
 byId("shade").addEventListener("click", () => setDrawer(false));
-matchMedia("(min-width: 821px)").addEventListener("change", () => setDrawer(false));
+matchMedia("(max-width: 820px), (max-height: 520px)").addEventListener("change", () => setDrawer(false));

@@ -128,7 +128,7 @@ function tableView(payload) {
   );
   const title = payload.title || "Table";
   const table = h("table", { "aria-rowcount": rows.length + 1 }, h("thead", {}, h("tr", {}, ...headers)), body);
-  const frame = h("div", { class: "rows", tabindex: "0", role: "region", "aria-label": title }, table, more);
+  const frame = h("div", { class: "rows", tabindex: "0", role: "group", "aria-label": title }, table, more);
   frame.addEventListener("scroll", () => frame.scrollHeight - frame.scrollTop < frame.clientHeight * 2 && addRows());
   addRows();
   const downloads = ["csv", "xlsx"].map(

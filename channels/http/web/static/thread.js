@@ -47,7 +47,9 @@ scroller.addEventListener("scroll", () => {
   following = scrollHeight - scrollTop - clientHeight < 40 || (following && scrollTop >= lastTop);
   lastTop = scrollTop;
 });
-const growth = new ResizeObserver(
-  () => following && thread.children.length && (scroller.scrollTop = scroller.scrollHeight),
-);
+const growth = new ResizeObserver(() => {
+  if (following && thread.children.length) scroller.scrollTop = scroller.scrollHeight;
+  // Content that shrinks scrolls the page up too, and that must not pass for the reader's doing.
+  lastTop = scroller.scrollTop;
+});
 for (const element of [thread, scroller, next]) growth.observe(element);
