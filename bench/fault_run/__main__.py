@@ -7,6 +7,7 @@ The seed fixes what each person asks and the order of the outages. Timing still 
 
 import argparse
 import asyncio
+import signal
 import sys
 import tempfile
 import time
@@ -56,6 +57,8 @@ def main():
     parser.add_argument("--limit", type=float, default=Run.limit_seconds, help="seconds after which the run fails")
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the logs and Redis's files")
     options = parser.parse_args()
+    # So that the replicas and Redis are stopped too.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     run, began = (
         Run(options.seed, options.turns, without=options.without, limit_seconds=options.limit),
         time.monotonic(),

@@ -1,6 +1,7 @@
 """Applies a changed AGENT_RETENTION_DAYS to what is already stored."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections import defaultdict
@@ -57,11 +58,20 @@ async def _expire_conversations(store: Store, seconds: float) -> None:
         # Every key of a conversation starts with its header's: the kind, the owner and the id.
         families[":".join(name.split(":")[:3])].append(name)
     for stem, names in families.items():
-        async with holding(store, stem):
-            if stored := await store.get(stem):
-                left = decode_header(stored).last_turn_at + seconds - time.time()
-                for name in names:
-                    # How far the copy has got must outlast a conversation that may still go on.
-                    await store.expire(name, left + seconds if name == f"{stem}:mirror" and left > 0 else left)
+        await _expire_conversation(store, stem, names, seconds)
     if families:
         log.info("AGENT_RETENTION_DAYS now holds for all %d stored conversations", len(families))
+
+
+async def _expire_conversation(store: Store, stem: str, names: list[str], seconds: float) -> None:
+    """A turn that is saved meanwhile changes the header, and the work is then done again."""
+    done = None
+    while (header := await store.get(stem)) and header != done:
+        left, done = decode_header(header).last_turn_at + seconds - time.time(), header
+        # The lease would refuse a person's next message, so it is taken only for what cannot be done again.
+        async with holding(store, stem) if left <= 0 else contextlib.nullcontext():
+            if left <= 0 and await store.get(stem) != header:
+                continue
+            for name in names:
+                # How far the copy has got must outlast a conversation that may still go on.
+                await store.expire(name, left + seconds if name == f"{stem}:mirror" and left > 0 else left)
