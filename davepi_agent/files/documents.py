@@ -17,12 +17,11 @@ ENCODINGS = (
 )
 
 
-def decoded(data: bytes) -> str | None:
+def encoding_of(data: bytes) -> str | None:
     """None if it is not text."""
     import chardet
 
-    encoding = chardet.detect(data, max_bytes=len(data), include_encodings=ENCODINGS)["encoding"]
-    return data.decode(encoding) if encoding else None
+    return chardet.detect(data, max_bytes=len(data), include_encodings=ENCODINGS)["encoding"]
 
 
 def is_tabbed(text: str) -> bool:

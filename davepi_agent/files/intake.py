@@ -43,9 +43,10 @@ class _TurnFiles:
 
 
 class FileIntake:
-    def __init__(self, settings: FileSettings, conversations: StoredConversations, model: Model) -> None:
+    def __init__(self, settings: FileSettings, conversations: StoredConversations, model: Model, zone: str) -> None:
+        """A time in a sheet that has no offset is in `zone`."""
         self._settings, self._conversations, self._model = settings, conversations, model
-        self._store, self._parser = conversations.files, FileParser()
+        self._store, self._parser, self._zone = conversations.files, FileParser(), zone
 
     async def receive(self, context: TurnContext, received: Received) -> None:
         index, count = await self._index(context), len(context.request.files)
@@ -89,7 +90,9 @@ class FileIntake:
         if (file := (await self._index(context)).find(name)) is None or name not in file.tables:
             return None
         position, contents = file.tables.index(name), decode(Contents, await self._blob(context, file, CONTENTS))
-        return file.part, contents.sheets[position], await self._blob(context, file, FIRST_DERIVED + position)
+        sheet = contents.sheets[position]
+        sheet = replace(sheet, columns=tuple(replace(column, zone=self._zone) for column in sheet.columns))
+        return file.part, sheet, await self._blob(context, file, FIRST_DERIVED + position)
 
     async def original(self, context: TurnContext, name: str) -> tuple[str, str, bytes]:
         """A file's name, media type and bytes as they were sent, for a change that may be applied after the turn."""

@@ -17,6 +17,7 @@ MEMORY_BYTES = 1536 * 2**20
 WORKBOOKS = ("xlsx", "xlsm", "xlsb", "xls", "ods")
 DELIMITED = ("csv", "tsv", "tab", *WORKBOOKS)
 ARCHIVE_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+GUESSED = "Its encoding is a guess ({}). If accented letters look wrong, ask for XLSX or CSV UTF-8."
 UNKNOWN = "I can read spreadsheets (CSV, TSV, XLSX, XLS, ODS), images, PDFs and plain text, and this is none of those."
 
 
@@ -36,14 +37,17 @@ def read(name: str, data: bytes) -> tuple[Contents, list[bytes]]:
     # Some formats are known by two or three letters, with which a CSV may begin too.
     if filetype.is_image(data) and b"\0" in data[:4096]:
         return documents.image(data)
-    if (text := documents.decoded(data)) is None:
+    if (encoding := documents.encoding_of(data)) is None:
         raise Unreadable(UNKNOWN)
+    text = data.decode(encoding)
     if extension in WORKBOOKS and text.lstrip().startswith("<"):
         raise Unreadable("It is a web page under a spreadsheet's name. Open it and save it as XLSX or CSV.")
     if extension in DELIMITED or (extension == "txt" and documents.is_tabbed(text)):
         from . import delimited, sheets
 
-        return sheets.tables([delimited.grid(text)])
+        grid = delimited.grid(text)
+        grid.warnings += [GUESSED.format(encoding)] * (not encoding.lower().startswith(("utf", "ascii")))
+        return sheets.tables([grid])
     return documents.plain_text(text), []
 
 

@@ -1,8 +1,10 @@
 """The part of the channel contract about what comes with a message: files, voice, replies, edits and bursts."""
 
 import asyncio
+import io
 from dataclasses import replace
 
+import openpyxl
 import pytest
 
 from davepi_agent.core.callers import Caller
@@ -45,14 +47,19 @@ async def test_files_and_voice_notes_are_read_or_the_sender_is_told_why_not(stag
         assert "Table f1, 2 rows" in llm.requests[0].user_text
         assert "1234.5" in llm.requests[0].user_text
 
+        sql = 'SELECT "SKU", "Preis" * 2 AS worth FROM f1 ORDER BY 1'
+        llm.script(call("render_table", {"sql": sql, "xlsx": True}), say("There."))
+        [book] = [seen.data for seen in await stage.exchange(ann, "Twice that, for Excel") if seen.kind == "file"]
+        assert list(openpyxl.load_workbook(io.BytesIO(book)).active.values)[1:] == [("A-1", 2469), ("B-2", 14)]
+
         heard = await answer_to(stage, send(ann, "voice.oga", VOICE, voice=True))
         assert heard == "Heard: “How many deals are open?”\n\nok"
-        assert (asked(llm.requests[1]), speech.recordings) == (speech.text, [VOICE])
+        assert (asked(llm.requests[-1]), speech.recordings) == (speech.text, [VOICE])
 
         speech.status = 500
         assert "transcription service failed" in await answer_to(stage, send(ann, "voice.oga", VOICE, voice=True))
     assert "is larger than 2" in await answer_to(stage, send(ann, "huge.csv", bytes(25 * 2**20 + 1)))
-    assert len(llm.requests) == 2
+    assert len(llm.requests) == 4
     await send(stage.stranger, "stock.csv", stock)
     await stage.hears(stage.stranger, "private")
 

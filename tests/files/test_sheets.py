@@ -73,6 +73,7 @@ def test_any_mix_of_spellings_gives_the_same_table(style, saved, quoting, title,
     writer.writerows([*title, HEADER, rows[0], *gap, *rows[1:], *totals])
     warnings = same_as_clean(text.getvalue().encode(encoding))
     assert ("Totals" in warnings, "Above the header" in warnings) == (bool(totals), bool(title))
+    assert ("encoding is a guess" in warnings) == (not encoding.startswith("utf"))
 
 
 def test_every_kind_of_workbook_gives_the_same_table():

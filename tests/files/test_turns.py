@@ -12,10 +12,11 @@ from davepi_agent.files import worker
 from davepi_agent.files.contents import Unreadable
 from davepi_agent.files.settings import FileSettings
 from davepi_agent.files.transcription import check_transcription
+from davepi_agent.render.cells import format_cell
 from tests.fakes.llm import call, say
 from tests.fakes.llm_rules import Refused
 from tests.fakes.transcription import transcribing
-from tests.files.samples import VOICE, pdf, picture, recording
+from tests.files.samples import VOICE, pdf, picture, recording, workbook
 from tests.turns import ask, of
 
 
@@ -87,3 +88,24 @@ async def test_a_file_is_attached_to_a_record_without_passing_through_the_model(
     assert f"hero.jpg (image/png, {len(photo)} bytes)" in of(events, "pending_approval")[0].card.text()
     saved = backend.rows("article")[-1]["heroImage"]
     assert (saved["originalName"], saved["contentType"], saved["size"]) == ("hero.jpg", "image/png", len(photo))
+
+
+async def test_sheets_are_tables_of_their_conversation_and_can_be_imported(make_app, llm, backend):
+    app, known = await make_app(agent_timezone="Europe/Berlin"), backend.rows("account")[0]["accountName"]
+    firms = [["Firms"], [], ["Firm name", "Größe", "Met"], [known, 5, None], ["Nova", 7, "31.03.2026 00:30"]]
+    book, before = workbook(Notes=[["Note"], ["Hello"]], Firms=firms), len(backend.rows("account"))
+    await ask(app, "Keep this", "c", files=sent(("fair.xlsx", book)))
+    llm.script(call("render_table", {"source": "f2"}), say("There."))
+    table = of(await ask(app, "Show it", "c"), "render")[0].visual
+    assert [format_cell(table.rows[1][each.key], each, {}) for each in table.columns] == [
+        "Nova",
+        "7",
+        "2026-03-31 00:30",
+    ]
+
+    sql = 'SELECT "Firm name" AS "accountName" FROM f2 ANTI JOIN account ON "accountName" = "Firm name"'
+    for conversation, added in (("other", []), ("c", ["Nova"])):
+        llm.script(call("change_records", {"resource": "account", "action": "create", "sql": sql}), say("Done."))
+        events = await ask(app, "Import the new ones", conversation, decide=lambda _: True)
+        assert [row["accountName"] for row in backend.rows("account")[before:]] == added
+        assert len(of(events, "pending_approval")) == len(added)
