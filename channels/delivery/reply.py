@@ -106,7 +106,7 @@ class Reply(ABC):
     async def image(self, png: bytes, title: str) -> None:
         raise Refused("no images")
 
-    async def file(self, name: str, csv: bytes) -> None:
+    async def file(self, name: str, data: bytes) -> None:
         raise Refused("no files")
 
     async def ask(self, question: Question) -> str | None:

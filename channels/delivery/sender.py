@@ -16,6 +16,7 @@ from davepi_agent.core.visuals import Chart, Table
 from davepi_agent.core.writes import fenced
 from davepi_agent.render.splitting import cut_markdown, cut_text, utf16_length
 from davepi_agent.render.tables import chart_as_table, clip, monospace
+from davepi_agent.render.xlsx import to_xlsx
 
 from .errors import Refused, Throttled, TooLong, Unreachable
 from .reply import Limits, Reply
@@ -66,6 +67,8 @@ class MessageSender:
         if shown < table.total_rows:
             rest = "The file has them all." if await self._attach(table, caller) else "Ask for fewer to see the rest."
             notes.insert(0, f"Showing the first {shown:,} of {table.total_rows:,} rows. {rest}")
+        elif table.xlsx and not await self._attach(table, caller):
+            notes.insert(0, "The Excel file could not be sent here.")
         await self.text(" ".join(notes))
 
     async def chart(self, chart: Chart, caller: Caller) -> None:
@@ -128,12 +131,16 @@ class MessageSender:
         return count
 
     async def _attach(self, table: Table, caller: Caller) -> bool:
+        exports = self.host.exports
         try:
-            csv = await self.host.exports.read(caller, table.export_id)
+            if table.xlsx:
+                data = await asyncio.to_thread(to_xlsx, *await exports.rows(caller, table.export_id))
+            else:
+                data = await exports.read(caller, table.export_id)
         except AgentError:
             return False
         name = "-".join(re.findall(r"\w+", (table.title or "").lower()))[:60] or "table"
-        return await self.offer(partial(self.reply.file, f"{name}.csv", csv))
+        return await self.offer(partial(self.reply.file, f"{name}.{'xlsx' if table.xlsx else 'csv'}", data))
 
     async def _picture(self, chart: Chart) -> bool:
         title = clip(chart.title or "Chart", TITLE_WIDTH)

@@ -80,8 +80,8 @@ class SlackReply(Reply):
         label = clip(title, NOTIFICATION_LENGTH) or "Chart"
         await self._upload("chart.png", png, title=label, alt_txt=label)
 
-    async def file(self, name: str, csv: bytes) -> None:
-        await self._upload(name, csv)
+    async def file(self, name: str, data: bytes) -> None:
+        await self._upload(name, data)
 
     async def ask(self, question: Question) -> str:
         content = [blocks.verbatim(question.text), blocks.buttons(question)]

@@ -69,9 +69,9 @@ class TelegramReply(Reply):
     async def image(self, png: bytes, title: str) -> None:
         await self._photo(png, title)
 
-    async def file(self, name: str, csv: bytes) -> None:
+    async def file(self, name: str, data: bytes) -> None:
         async with self._sending():
-            await self._bot.send_document(document=csv, filename=name, **self._place())
+            await self._bot.send_document(document=data, filename=name, **self._place())
 
     async def ask(self, question: Question) -> str:
         buttons = [

@@ -4,6 +4,7 @@ from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.parts import Quote
 from davepi_agent.render.splitting import utf16_length
 from davepi_agent.render.tables import clip
+from davepi_agent.render.xlsx import XLSX_TYPE
 
 from ..delivery import Incoming, Question, Refused, Reply, Report, TooLong
 from ..delivery.incoming import without_link
@@ -43,11 +44,10 @@ class WhatsAppReply(Reply):
             "image", {"id": await self._api.upload("chart.png", "image/png", png)} | caption, f"Chart: {title}"
         )
 
-    async def file(self, name: str, csv: bytes) -> None:
+    async def file(self, name: str, data: bytes) -> None:
         # text/csv is not among the types that WhatsApp takes.
-        await self._send(
-            "document", {"id": await self._api.upload(name, "text/plain", csv), "filename": name}, f"File: {name}"
-        )
+        media_id = await self._api.upload(name, XLSX_TYPE if name.endswith(".xlsx") else "text/plain", data)
+        await self._send("document", {"id": media_id, "filename": name}, f"File: {name}")
 
     async def ask(self, question: Question) -> None:
         await self._with_buttons(question.text, question.id, APPROVE, REJECT)

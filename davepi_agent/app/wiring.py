@@ -79,7 +79,7 @@ async def assemble(
         conversations = StoredConversations(
             transcripts, settings.agent_retention_days * 86_400, files.agent_visitor_files
         )
-        intake = FileIntake(files, conversations, model)
+        intake = FileIntake(files, conversations, model, settings.agent_timezone.key)
         exports = StoredExports(transcripts)
         servers = davepi = None
         if settings.agent_mcp_url or settings.agent_mcp_servers:

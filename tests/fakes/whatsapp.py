@@ -22,6 +22,7 @@ MEDIA_BYTES = {
     "image/png": 5 * 2**20,
     "image/jpeg": 5 * 2**20,
     "text/plain": 100 * 2**20,
+    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": 100 * 2**20,
     "application/pdf": 100 * 2**20,
 }
 
