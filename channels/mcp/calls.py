@@ -23,7 +23,7 @@ from davepi_agent.core.writes import Card, typed_code
 from davepi_agent.render.answers import MarkdownAnswer, markdown_table, outcome
 from davepi_agent.render.tables import chart_as_table
 
-from .tools import ASK, DESCRIBE, catalog, direct_tools
+from .tools import ASK, DESCRIBE, NO_DATA, catalog, direct_tools, has_data
 
 SESSION_SECONDS = 24 * 3600
 # Clients give a call a minute. A set that takes longer goes on by itself.
@@ -71,6 +71,8 @@ class Calls:
             if name == ASK.name:
                 return await self._ask(_Question.model_validate(arguments))
             offer = await self.host.agent.offer(self.caller)
+            if not has_data(offer):
+                return Reply(NO_DATA, failed=True)
             if name == DESCRIBE.name:
                 return Reply(catalog(offer, self.caller, _Subject.model_validate(arguments).resource))
         except ValidationError as error:

@@ -18,7 +18,8 @@ from pydantic import ValidationError
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.channel import Host
 from davepi_agent.core.codec import compact, decode
-from davepi_agent.core.errors import AgentError, InvalidRequest
+from davepi_agent.core.errors import AgentError, BackendError, InvalidRequest
+from davepi_agent.core.tools import Offer
 from davepi_agent.core.writes import Card
 
 from .calls import Calls, Pending, Reply
@@ -41,8 +42,10 @@ def build_server(host: Host, identify: Callable[[Context], Awaitable[Caller]]) -
 
     async def list_tools(context: Context, _: types.PaginatedRequestParams | None) -> types.ListToolsResult:
         try:
-            caller = await caller_of(context)
-            return types.ListToolsResult(tools=listed(await host.agent.offer(caller), caller))
+            caller, offer = await caller_of(context), Offer()
+            with contextlib.suppress(BackendError):
+                offer = await host.agent.offer(caller)
+            return types.ListToolsResult(tools=listed(offer, caller))
         except AgentError as error:
             raise MCPError(types.INVALID_REQUEST, str(error)) from None
 

@@ -35,12 +35,20 @@ ASK = types.Tool(
         "additionalProperties": False,
     },
 )
+# Clients list the tools once, so one that connects while the backend is away must still learn of this one.
+STAND_IN = types.Tool(
+    name="query_results",
+    description="Run one DuckDB SELECT. Its tables are the resources that describe_data names.",
+    input_schema={"type": "object", "properties": {"sql": {"type": "string"}}, "required": ["sql"]},
+    annotations=_READS,
+)
 # The agent's own tools that need nothing from an earlier call.
 DIRECT = ("query_results", "change_records", "undo_change")
 NO_HANDLES = " Here there are no handles or files: read resources by name."
 PREFACE = """\
 Each resource below is a table for query_results. This text is shared with the business's own assistant: of the \
-tools that it names you have only those in your tool list, and handles (r1) do not last from one call to the next."""
+tools that it names you have only those in your tool list, and handles (r1) do not last from one call to the next. In \
+place of use_resource, call describe_data with a resource."""
 NO_DATA = "No data is on offer now: the backend is not set up or cannot be reached, or its tools are switched off."
 
 
@@ -55,7 +63,11 @@ def listed(offer: Offer, caller: Caller) -> list[types.Tool]:
         for tool in direct_tools(offer, caller)
     ]
     ask = ASK.model_copy(update={"annotations": types.ToolAnnotations(read_only_hint=not caller.may_write)})
-    return [DESCRIBE, *direct, ask]
+    return [DESCRIBE, *(direct if has_data(offer) else [STAND_IN]), ask]
+
+
+def has_data(offer: Offer) -> bool:
+    return any(tool.name == f"list_{tool.group}" for tool in offer.tools)
 
 
 def direct_tools(offer: Offer, caller: Caller) -> list[Tool]:
@@ -65,8 +77,6 @@ def direct_tools(offer: Offer, caller: Caller) -> list[Tool]:
 def catalog(offer: Offer, caller: Caller, resource: str | None) -> str:
     """What the agent's own model is told of the data, cut down to what this caller can read by SQL."""
     readable = {tool.group: tool.name for tool in offer.tools if tool.name == f"list_{tool.group}"}
-    if not readable:
-        return NO_DATA
     if resource is None:
         names = frozenset([*readable.values(), *(tool.name for tool in direct_tools(offer, caller))])
         return "\n\n".join(filter(None, [PREFACE, *(guide(names) for guide in offer.guides)]))

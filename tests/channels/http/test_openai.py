@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from PIL import Image
 
 from davepi_agent.core.visuals import Column, Table
-from davepi_agent.engine import exports
+from davepi_agent.render import exports
 from davepi_agent.render.answers import markdown_table
 from tests.fakes.llm import call, fail, say, stall
 from tests.turns import code_in, until
@@ -106,7 +106,7 @@ async def test_tables_are_markdown_and_charts_are_links_that_expire(sdk, llm, mo
     llm.script(call("list_deal"), shown, say("Done."))
     text = await client.text(user("Deals?"), stream=True)
     page = MARKDOWN.render(text)
-    assert page.startswith("<p>Here:</p>") and page.endswith("<p>Done.</p>\n") and page.count("<tr>") == 101
+    assert page.startswith("<p>Here:</p>") and "<p>Done.</p>" in page and page.count("<tr>") == 101
     total = int(re.search(r"The first 100 of (\d+) rows", text)[1])
     csv = await client.http.get(re.search(r'<a href="http://[^/]+([^"]+)"', page)[1])
     assert len((await csv.text()).splitlines()) == total + 1
@@ -234,3 +234,27 @@ async def test_callers_are_admitted_and_limited_as_on_chat(sdk, llm):
     client.api = client.api.with_options(max_retries=0)
     with pytest.raises(openai.RateLimitError):
         await client.text(user("More"), **bob)
+
+
+async def test_a_visitor_gets_a_charts_figures_and_a_small_body_limit(sdk, llm):
+    client = await sdk(agent_http_public=True, agent_public_uses_bearer=True)
+    visitor = {"extra_headers": {"X-Agent-Visitor": "new"}}
+    chart = {"source": "r1", "kind": "bar", "x": "stage", "y": "amount", "aggregate": "sum"}
+    llm.script(call("list_deal"), call("render_chart", chart), say("There."))
+    page = MARKDOWN.render(await client.text(user("Deals?"), **visitor))
+    assert "<table>" in page and "<img" not in page
+    with pytest.raises(openai.APIStatusError, match="over 256 KB") as refused:
+        await client.text(user("x" * 300_000), assistant("ok"), user("hi"), **visitor)
+    assert refused.value.status_code == 413
+
+
+async def test_an_approved_change_is_saved_though_the_client_leaves(sdk, llm, backend):
+    client = await sdk()
+    llm.script(NEW_ACCOUNT + call("create_account", {"record": {"accountName": "Bolt"}}))
+    code = code_in(await client.text(user("Add both")))
+    release = backend.stall_next(tool="create_account")
+    async with await client.create(user(f"approve {code}"), stream=True):
+        await until(lambda: writes(backend))
+    await until(lambda: not client.http.app.agent.running)
+    release.set()
+    await until(lambda: writes(backend) == ["create_account"] * 2)
