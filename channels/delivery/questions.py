@@ -155,6 +155,15 @@ class TurnCards:
 
     async def ask(self, card: Card) -> None:
         await self._take_up(card, questioned=True)
+        try:
+            await self._put_question(card)
+        except PlatformError:
+            # Nobody can decide on what they were not shown.
+            await self.questions.finish(card.id)
+            await self.questions.host.agent.changes.halt(self.caller, card.id)
+            raise
+
+    async def _put_question(self, card: Card) -> None:
         out, text = self.out, f"This needs your approval:\n\n{card.text()}"
         question = Question(card.id, f"{text}\n\n{card.status}")
         if card.sampled:
@@ -198,13 +207,9 @@ class TurnCards:
         assert self.asked
         if lease := await Lease.acquire(self.questions.host.store, self.questions.name_of(card.id), wait=1):
             self._leases.append(lease)
-        self._posted[card.id] = _Posted(
-            self.caller,
-            replace(
-                self.asked.without_words(), message_id="", reply_to="", edited=False, unfinished=False, attachment=False
-            ),
-            questioned,
-        )
+        # The Undo button sends this again with words of its own, as a whole new message.
+        asked = replace(self.asked.without_words(), reply_to="", edited=False, unfinished=False, attachment=False)
+        self._posted[card.id] = _Posted(self.caller, asked, questioned)
         await self.questions.keep(card.id, self._posted[card.id])
 
 

@@ -41,10 +41,6 @@ class ChangeService:
         """From now on, take up every approved set that no process is applying."""
         self._chores.spawn(self._sweep())
 
-    def serve(self) -> None:
-        self.serving = True
-        self._chores.spawn(self._apply_retention())
-
     async def close(self) -> None:
         await self._chores.close()
         try:
@@ -125,12 +121,6 @@ class ChangeService:
             with contextlib.suppress(Unavailable):
                 for set_id, _ in await self.sets.store.ranked(APPLYING):
                     self._take_up(set_id)
-            await asyncio.sleep(SWEEP_SECONDS)
-
-    async def _apply_retention(self) -> None:
-        while True:
-            with contextlib.suppress(Unavailable):
-                return await self.sets.apply_retention()
             await asyncio.sleep(SWEEP_SECONDS)
 
 

@@ -20,7 +20,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 PAGE = 500
-EVERYONE, APPLYING, RETENTION = "change-sets", "change-sets-applying", "change-sets-retention"
+EVERYONE, APPLYING = "change-sets", "change-sets-applying"
 # However short the retention period, a set outlasts its own deadline and job.
 OPEN_SECONDS = 7 * 86_400
 LOGGED_STEPS = 20
@@ -122,19 +122,15 @@ class StoredSets:
     async def is_halted(self, set_id: str) -> bool:
         return await self.store.get(f"{set_key(set_id)}:halt") is not None
 
-    async def apply_retention(self) -> None:
-        """Make a changed AGENT_RETENTION_DAYS hold for the sets that are already stored."""
-        wanted = repr(float(self.retention_seconds)).encode()
-        if await self.store.get(RETENTION) == wanted:
-            return
+    async def apply_retention(self, seconds: float) -> None:
+        """Make a changed retention period hold for the sets that have ended."""
         indexes = {EVERYONE}
         for set_id, _ in await self.store.ranked(EVERYONE):
             if (found := await self.find(set_id)) and found.card.finished_at:
-                await self._expire(set_key(set_id), found.card.finished_at + self.retention_seconds - time.time())
+                await self._expire(set_key(set_id), found.card.finished_at + seconds - time.time())
                 indexes.add(key(EVERYONE, found.caller.identity))
         for index in indexes:
             await self.store.expire(index, self._open_seconds)
-        await self.store.put(RETENTION, wanted, None)
 
     async def _expire(self, name: str, seconds: float) -> None:
         for part in ("", ":steps", ":results", ":halt"):

@@ -1,7 +1,5 @@
 """`change_records` and `undo_change`: many edits from one call. The gate checks and applies them like any others."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-
 from davepi_agent.changes.sets import MAX_RECORDS, ChangeSet, RecordChanges, RecordEdit, Verb
 from davepi_agent.changes.storage import StoredSets
 from davepi_agent.changes.undo import reverse
@@ -12,6 +10,7 @@ from davepi_agent.core.errors import NotFound, ToolError
 from davepi_agent.core.messages import ToolCall
 from davepi_agent.core.tools import Offer, Tool, Toolset
 from davepi_agent.core.writes import Change
+from davepi_agent.data.tables import Tables
 
 _TEXT = {"type": "string"}
 CHANGE_RECORDS = Tool(
@@ -43,13 +42,11 @@ UNDO_CHANGE = Tool(
 )
 _OFFER = Offer((CHANGE_RECORDS, UNDO_CHANGE))
 SEARCHED_SETS = 50
-# The columns, the rows and the number of rows that a call's `sql` or `source` stands for.
-Rows = Callable[[JsonObject, TurnContext], Awaitable[tuple[Sequence[str], Iterable[JsonObject], int]]]
 
 
 class ChangeTools(Toolset):
-    def __init__(self, sets: StoredSets, rows: Rows) -> None:
-        self._sets, self._rows = sets, rows
+    def __init__(self, sets: StoredSets, tables: Tables) -> None:
+        self._sets, self._tables = sets, tables
 
     async def offer(self, caller: Caller) -> Offer:
         return _OFFER
@@ -67,11 +64,14 @@ class ChangeTools(Toolset):
             raise ToolError(f"Not done: {verb}_{resource} is not available, so change_records cannot do that either.")
         if ("sql" in args) == ("source" in args):
             raise ToolError("Give either sql or source.")
-        columns, rows, count = await self._rows(args, context)
+        found = await self._tables.open(args, context)
+        if found.partial:
+            raise ToolError(" ".join(("Not done: these are not all the rows.", *found.source.notes)))
+        columns, rows, count = found.top_level, found.rows, found.rows.count
         if count > MAX_RECORDS:
             raise ToolError(f"That is {count:,} records, and one change takes {MAX_RECORDS:,}. Narrow the query.")
         if not count:
-            raise ToolError("There are no rows, so there is nothing to change.")
+            raise ToolError(" ".join(("There are no rows, so there is nothing to change.", *found.source.warnings)))
         if verb != "create" and "_id" not in columns:
             raise ToolError(f"Each row needs the _id of its {resource}. The columns are: {', '.join(columns)}.")
         fields = [name for name in columns if name != "_id"] if verb in ("create", "update") else []
@@ -87,7 +87,7 @@ class ChangeTools(Toolset):
             edit = RecordEdit(verb, resource, record_id, values)
             if edits.setdefault(record_id or number, edit) != edit:
                 raise ToolError(f"Two rows give different values to {record_id}. Give one row for each record.")
-        return RecordChanges(verb, resource, edits=tuple(edits.values()), bulk=True)
+        return RecordChanges(verb, resource, notes=found.source.notes, edits=tuple(edits.values()), bulk=True)
 
     async def _undo(self, args: JsonObject, context: TurnContext) -> RecordChanges:
         found = await self._chosen(args.get("id", "").strip(), context.caller)

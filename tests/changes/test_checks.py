@@ -61,6 +61,12 @@ async def test_a_change_that_changes_nothing_is_not_offered_but_letter_case_coun
     assert writes_to(backend) == [("update_deal", {"id": deal["_id"], "record": sent})]
 
 
+async def test_a_time_without_an_offset_is_the_persons(make_app, llm, backend, deal):
+    app = await make_app(agent_timezone="America/New_York")
+    turn = await run(app, llm, update("deal", deal["_id"], closedAt="2026-07-01T15:00"))
+    assert (turn.outcomes, backend.rows("deal")[-1]["closedAt"]) == (["saved"], "2026-07-01T19:00:00.000Z")
+
+
 async def test_updates_are_folded_and_transitions_are_ordered(make_app, llm, backend, deal):
     app, stages = await make_app(), ["qualified", "proposal", "negotiation", "won"]
     turn = await run(app, llm, together(update("deal", deal["_id"], stage=stage) for stage in stages))
