@@ -9,7 +9,6 @@ from importlib.metadata import entry_points
 from typing import Self
 from zoneinfo import ZoneInfo
 
-from davepi_agent.changes.retention import expire_change_sets
 from davepi_agent.core.channel import Branding, Channel, Check, Checker, Host
 from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.concurrency.tasks import Tasks
@@ -144,9 +143,9 @@ class App:
             log.info("Channel %s: %s", name, channel.health().detail or channel.health().state)
         self.warm_up()
         self._tasks.spawn(self.store.fault())
-        retention, change_sets = self.settings.agent_retention_days * 86_400, partial(expire_change_sets, self.store)
-        self._tasks.spawn(apply_retention(self.agent.conversations.store, retention, change_sets))
-        self._components.changes.serve()
+        retention, changes = self.settings.agent_retention_days * 86_400, self._components.changes
+        self._tasks.spawn(apply_retention(self.agent.conversations.store, retention, changes.sets.apply_retention))
+        changes.serving = True
         for clock in clocks.values():
             self._tasks.spawn(clock.keep_time())
 

@@ -1,14 +1,8 @@
 """Builds what turns writes into change sets, applies them and keeps their log."""
 
-from collections.abc import Iterable, Sequence
-from functools import partial
-
 from davepi_agent.changes.proposals import Proposals
 from davepi_agent.changes.service import ChangeService
 from davepi_agent.changes.storage import StoredSets
-from davepi_agent.core.codec import JsonObject
-from davepi_agent.core.context import TurnContext
-from davepi_agent.core.errors import ToolError
 from davepi_agent.core.store import Store
 from davepi_agent.core.tools import Toolset
 from davepi_agent.data.tables import Tables
@@ -29,13 +23,4 @@ def with_change_sets(
     service = ChangeService(sets, davepi.records if davepi else None, DetachedTools(tools, build_policy(settings)))
     timeout = settings.agent_approval_timeout_ms
     proposals = Proposals(service, settings.agent_timezone, timeout and timeout / 1000)
-    return Combined([ChangeTools(sets, partial(_rows, tables)), tools]) if davepi else tools, proposals
-
-
-async def _rows(
-    tables: Tables, args: JsonObject, context: TurnContext
-) -> tuple[Sequence[str], Iterable[JsonObject], int]:
-    found = await tables.open(args, context)
-    if found.partial:
-        raise ToolError(" ".join(found.source.notes))
-    return found.top_level, found.rows, found.rows.count
+    return Combined([ChangeTools(sets, tables), tools]) if davepi else tools, proposals

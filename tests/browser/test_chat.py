@@ -89,7 +89,7 @@ async def test_a_conversation_that_is_left_stays_listed_and_is_picked_up_again(p
 
 async def test_a_failure_can_be_asked_again_unless_it_wrote(page, visit, llm):
     await visit(agent_writes="allow")
-    llm.script(fail(400), call("create_account", {"record": {"accountName": "Acme"}}), fail(400))
+    llm.script(fail(400), call("create_account", {"record": {"accountName": "Acme"}}), fail(401))
     await page.get_by_role("button", name="What data can you see?").click()
     await page.get_by_role("button", name="Ask again").click()
     await expect(page.locator(".answer").last).to_contain_text("Already done")
