@@ -2,7 +2,7 @@
 
 from playwright.async_api import expect
 
-from tests.fakes.llm import call, say
+from tests.fakes.llm import call, cut, say
 
 from .conftest import ask
 
@@ -24,7 +24,10 @@ def chart(kind, rows, **more):
     return call("render_chart", {"kind": kind, "rows": rows, "x": "x", "y": "y"} | more)
 
 
-async def test_every_label_and_value_can_be_read_at_390_pixels(page, visit, llm):
+async def test_every_label_and_value_can_be_read_at_390_pixels(page, visit, llm, backend, owner):
+    backend.add_schema("job", {"state": {"type": "String", "enum": ["new", "open", "done"]}})
+    for state in ("done", "done", "open", "new"):
+        backend.insert(owner, "job", {"state": state})
     await page.set_viewport_size({"width": 390, "height": 844})
     await visit()
     names = [f"{PARTNERS} (East)", f"{PARTNERS} (West)", *(f"Series {n}" for n in range(18))]
@@ -37,12 +40,14 @@ async def test_every_label_and_value_can_be_read_at_390_pixels(page, visit, llm)
         + chart("bar", [{"x": f"Q{n}", "y": 1_234_567.89 + n} for n in range(1, 9)])
         + chart("bar", [{"x": f"2026-03-{day:02}", "y": day * 3} for day in range(1, 32)])
         + chart("line", [{"x": f"2026-03-01 {hour:02}:00", "y": hour} for hour in range(24)])
-        + chart("pie", [{"x": stage, "y": 0} for stage in ("lead", "won", "lost")]),
+        + chart("pie", [{"x": stage, "y": 0} for stage in ("lead", "won", "lost")])
+        + call("render_chart", {"kind": "bar", "source": "job", "x": "state", "aggregate": "count"}),
+        say("A reply that breaks off 😀") + cut(),
         say("2024. A good year\n2026. A better year"),
     )
     await ask(page, "Charts")
-    await expect(page.locator(".plot svg")).to_have_count(5)
-    series, figures, days, hours, pie = await page.locator(".chart").all()
+    await expect(page.locator(".plot svg")).to_have_count(6)
+    series, figures, days, hours, pie, states = await page.locator(".chart").all()
     await expect(series.locator(".legend li")).to_have_count(20)
     for each, text in (
         (series, names[1]),
@@ -54,6 +59,8 @@ async def test_every_label_and_value_can_be_read_at_390_pixels(page, visit, llm)
         await expect(each).to_contain_text(text)
         assert await each.evaluate(UNREADABLE) == []
     await expect(pie.locator("svg")).to_have_text("No data")
+    await expect(states.locator(".role-axis-label text")).to_contain_text(["new", "open", "done"])
+    await expect(page.locator(".prose")).to_have_text("A good year A better year")
 
     await days.locator(".mark-rect path").nth(20).hover()
     await expect(days.locator(".tip > *")).to_have_text(["2026-03-21", "63"])

@@ -6,6 +6,8 @@ import io
 import sqlite3
 import zipfile
 
+import aiohttp
+
 from tests.fakes.llm import call, hold, say, stall
 from tests.turns import until
 
@@ -68,10 +70,18 @@ async def test_search_reads_names_and_messages_in_any_language(serve, llm):
 async def test_deleting_leaves_no_word_in_the_store_or_in_the_copy(serve, llm, backend):
     client = await serve(store_url="sqlite:agent.db", agent_key="help")
     table = {"rows": [{"name": "zebra"}], "title": "zebra"}
-    llm.script(call("list_deal", {"q": "zebra"}), call("render_table", table), say("A zebra."), say("zebra") + stall())
-    upload = await client.session.post("/files", data={"file": io.BytesIO(b"name\nzebra\n")})
+    llm.script(
+        call("query_results", {"sql": "SELECT name, 'zebra' AS kind FROM f1"}),
+        call("render_table", table),
+        say("A zebra."),
+        say("zebra") + stall(),
+    )
+    form = aiohttp.FormData()
+    form.add_field("file", b"name,legs\nzebra,4\n", filename="animals.csv")
+    upload = await client.session.post("/files", data=form)
     files = [(await upload.json())["fileId"]]
     frames = await read_all(answered := await client.chat("zebra?", conversationId="c", files=files))
+    assert "error" not in first(frames, "tool_result")["result"]
     await client.request("PATCH", "/conversations/c", json={"title": "zebra"})
     await client.app.davepi.mirror.flush("http:local")
     assert "zebra" in dict(backend.calls)["create_conversation"]["record"]["history"]
