@@ -3,6 +3,7 @@
 from .channel import ChatChannel
 from .errors import PlatformError, Refused, Throttled, TooLong, Undeliverable, Unreachable
 from .incoming import Attachment, Earlier, Incoming
+from .ratings import thumb_in
 from .reply import Limits, Question, Reply, Report
 
 __all__ = [
@@ -20,4 +21,5 @@ __all__ = [
     "TooLong",
     "Undeliverable",
     "Unreachable",
+    "thumb_in",
 ]

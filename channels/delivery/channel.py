@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from davepi_agent.core.callers import Caller, Sender
 from davepi_agent.core.channel import Channel, Check, Destination, Host
 from davepi_agent.core.concurrency.tasks import Tasks
+from davepi_agent.core.conversations import Rating
 from davepi_agent.core.errors import NotAllowed
 from davepi_agent.core.events import Event
 
@@ -79,6 +80,10 @@ class ChatChannel(Channel):
     async def press_undo(self, user_id: str, report_id: str, press_id: str) -> str | None:
         """As `press`, for an Undo button. `press_id` is the same for every copy of one press."""
         return await self._dispatcher.questions.undo(user_id, report_id, press_id)
+
+    async def rate(self, user_id: str, turn_id: str, rating: Rating | None) -> str:
+        """Pass on a thumb for the answer of `Reply.send_last`, or None for its removal. Show what this returns."""
+        return await self._dispatcher.ratings.rate(user_id, turn_id, rating)
 
     async def check_audience(self) -> list[Check]:
         """For `check`, on a platform where nobody is a member: says so if all would be turned away."""

@@ -7,7 +7,9 @@ from davepi_agent.core.channel import Host
 from davepi_agent.core.writes import typed_code
 
 # Slack keeps messages that start with a slash for itself, so the slash is optional.
-_COMMAND = re.compile(r"/?(new(?: chat| conversation)?|stop|help|unlink)[.!]?|/(start)", re.IGNORECASE)
+_COMMAND = re.compile(r"/?(new(?: chat| conversation)?|stop|help|unlink|sources)[.!]?|/(start)", re.IGNORECASE)
+# Without the slash or the colon, "feedback from Acme" is a question.
+_FEEDBACK = re.compile(r"(?:/feedback\b:?|feedback:)\s*(.*)", re.IGNORECASE | re.DOTALL)
 _QUESTION = re.compile(r"[?？؟](?![\w=&])|？")
 STARTED_ANEW = "Started a new conversation."
 
@@ -15,15 +17,18 @@ STARTED_ANEW = "Started a new conversation."
 @dataclass(frozen=True, slots=True)
 class Command:
     name: str
-    question_id: str = ""
+    # The code of a request for approval, or the text of feedback.
+    argument: str = ""
 
     @property
     def urgent(self) -> bool:
         """It does not wait for the running turn."""
-        return self.name not in ("new", "unlink")
+        return self.name not in ("new", "unlink", "sources", "feedback")
 
 
 def command_in(text: str) -> Command | None:
+    if feedback := _FEEDBACK.fullmatch(text.strip()):
+        return Command("feedback", feedback[1])
     found = _COMMAND.fullmatch(text.strip())
     if found is None:
         return None
@@ -35,8 +40,8 @@ def stands_alone(text: str) -> bool:
     return bool(command_in(text) or typed_code(text))
 
 
-def is_bare_new(text: str) -> bool:
-    return text.strip().rstrip(".!").lower() == "new"
+def is_bare_word(text: str) -> bool:
+    return text.strip().rstrip(".!").lower() in ("new", "sources")
 
 
 def asks(answer: str) -> bool:
@@ -51,6 +56,8 @@ def help_text(host: Host) -> str:
         "",
         "new chat – start a fresh conversation",
         "stop – stop the answer in progress",
+        "sources – show the data behind my last answer",
+        "feedback: 👍 or 👎, and a comment – share my last answer and its question with the operator",
         "help – show this",
     ]
     return "\n".join([*lines, "unlink – disconnect your dAvePi account"] if host.linking else lines)

@@ -21,7 +21,7 @@ from davepi_agent.core.store import key
 from davepi_agent.core.writes import typed_code
 from davepi_agent.render.tables import clip
 
-from .commands import STARTED_ANEW, Command, asks, command_in, help_text, is_bare_new, stands_alone
+from .commands import STARTED_ANEW, Command, asks, command_in, help_text, is_bare_word, stands_alone
 from .errors import PlatformError, Refused
 from .inbox import MAX_WAITING, Begin, Inbox, InboxEntry, Revision
 from .incoming import Incoming
@@ -30,6 +30,7 @@ from .outbox import SENT_PRIVATELY, Outbox
 from .platform import Platform
 from .presenter import Presenter
 from .questions import Questions
+from .ratings import Ratings, show_sources
 from .reply import Limits
 from .sender import persist
 from .surroundings import Surroundings
@@ -61,7 +62,7 @@ class Dispatcher:
         self._outbox = Outbox(platform)
         self.questions = Questions(platform, self._outbox, self.receive)
         self._invitations = Invitations(platform, self._outbox, self.receive)
-        self._surroundings = Surroundings(platform)
+        self._surroundings, self.ratings = Surroundings(platform), Ratings(platform.host, platform.name)
         self._notices = Tasks()
 
     def open(self, tasks: Tasks) -> None:
@@ -179,7 +180,7 @@ class Dispatcher:
             caller = await self._host.access.admit(sender)
         except Unlinked:
             return await self._invitations.invite(sender, message.without_words() if command else message)
-        if is_bare_new(message.text) and await self._was_asked(message, caller):
+        if is_bare_word(message.text) and await self._was_asked(message, caller):
             command = None
         if command or not (message.has_words or message.attachment):
             return await self._outbox.tell(message, await self._obey(command or Command("help"), message, caller))
@@ -202,7 +203,9 @@ class Dispatcher:
     async def _obey(self, command: Command, message: Incoming, caller: Caller) -> str:
         """Returns what to say, or "" where the running turn will say it."""
         if command.name in ("approve", "reject"):
-            return await self.questions.decide(caller.user_id, command.question_id, command.name == "approve") or ""
+            return await self.questions.decide(caller.user_id, command.argument, command.name == "approve") or ""
+        if command.name in ("sources", "feedback"):
+            return await self._look_back(command, message, caller)
         if command.name not in ("new", "stop"):
             return help_text(self._host)
         agent, ref = self._host.agent, self._conversation(message, caller)
@@ -213,6 +216,17 @@ class Dispatcher:
         moved = None if message.room else await self._host.store.get(self._moved_key(message))
         stopped = await agent.stop(ref) or (moved and await agent.stop(ConversationRef(caller, moved.decode())))
         return "" if stopped else "Nothing of yours is running here."
+
+    async def _look_back(self, command: Command, message: Incoming, caller: Caller) -> str:
+        said = await self._surroundings.dialogue(self._conversation(message, caller))
+        if command.name == "feedback":
+            return await self.ratings.typed(caller, said, command.argument)
+        aside = self._answered_aside(message, caller)
+        if (to := await self._outbox.private_chat(message) if aside else message.origin) is None:
+            return ""
+        async with self._outbox.open(to, None if aside else message) as out:
+            await show_sources(out, caller, said)
+        return SENT_PRIVATELY * aside
 
     async def _was_asked(self, message: Incoming, caller: Caller) -> bool:
         said = await self._surroundings.dialogue(self._conversation(message, caller))
@@ -245,6 +259,7 @@ class Dispatcher:
                 await self._host.store.put(self._moved_key(message), ref.id.encode(), MOVED_SECONDS)
                 self._notices.spawn(self._outbox.tell(message, SENT_PRIVATELY))
             async with self._host.agent.turn(request) as feed:
+                await self.ratings.note(feed.turn_id, ref)
                 await presenter.follow(feed, self._budget)
             if not presenter.answered:
                 await out.text(NO_ANSWER)

@@ -27,6 +27,7 @@ from davepi_agent.core.events import (
 )
 from davepi_agent.core.feeds import Feed
 from davepi_agent.core.visuals import Chart, Table
+from davepi_agent.render.evidence import footer
 from davepi_agent.render.markdown import finished_part
 from davepi_agent.render.splitting import cut_markdown
 from davepi_agent.render.tables import clip
@@ -39,6 +40,7 @@ from .sender import MessageSender
 log = logging.getLogger(__name__)
 
 THINKING = "Thinking…"
+SOURCES_HINT = 'send "sources" for more'
 STATUS_WIDTH = 50
 STATUS_CHANGE_SECONDS = 1.0
 
@@ -59,6 +61,7 @@ class Presenter:
     _text: str = ""
     _tried: int = 0
     _previewed: str = ""
+    _turn_id: str = ""
     _status: str = THINKING
     _status_shown: str = THINKING
     _preview_at: float = 0
@@ -77,7 +80,7 @@ class Presenter:
 
     async def follow(self, feed: Feed, budget: AsyncLimiter) -> None:
         """Show a running turn. Previews and changes of status draw on `budget`, which all turns share."""
-        count = 0
+        count, self._turn_id = 0, feed.turn_id
         async with self._asking, contextlib.AsyncExitStack() as leaving:
             leaving.push_async_callback(self._cards.close)
             while not feed.finished or count < len(feed.events):
@@ -112,7 +115,8 @@ class Presenter:
                     await self._flush()
                 await self._cards.show(card)
             case Done():
-                await self._flush()
+                self._text += footer(event.evidence, self._text, SOURCES_HINT if self.asked else "")
+                await self._flush(turn_id=self._turn_id)
 
     async def _send(self, event: Rendered | ApprovalRequested | ApprovalSettled | Failed) -> None:
         out = self.out
@@ -136,10 +140,10 @@ class Presenter:
             case Failed():
                 await out.text(event.message)
 
-    async def _flush(self, keep: str = "") -> None:
+    async def _flush(self, keep: str = "", turn_id: str = "") -> None:
         text, self._text, self._tried, self._previewed = self._text, keep, 0, ""
         self.answered |= bool(text.strip())
-        await self.out.markdown(text)
+        await self.out.markdown(text, turn_id)
 
     def _set_status(self, text: str) -> None:
         self._status = clip(text, STATUS_WIDTH)

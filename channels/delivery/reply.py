@@ -81,6 +81,10 @@ class Reply(ABC):
         """Send one message of the model's Markdown. It takes the place of the preview, if one is showing."""
         await self.send_text(plain(markdown))
 
+    async def send_last(self, markdown: str, turn_id: str) -> None:
+        """As `send`, for the end of an answer. Add thumbs, which carry `turn_id` back to `ChatChannel.rate`."""
+        await self.send(markdown)
+
     async def working(self, status: str) -> None:  # noqa: B027
         """Show that the agent is busy, as in "Thinking…". The first call is the first reaction. Never retried."""
 

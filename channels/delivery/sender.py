@@ -22,6 +22,7 @@ from .errors import Refused, Throttled, TooLong, Unreachable
 from .reply import Limits, Reply
 
 T = TypeVar("T")
+Send = Callable[[str], Awaitable[None]]
 log = logging.getLogger(__name__)
 
 LONGEST_PAUSE_SECONDS = 30
@@ -58,8 +59,10 @@ class MessageSender:
     async def text(self, text: str) -> None:
         await self._in_pieces(text, self.limits.text, cut_text, self.reply.send_text)
 
-    async def markdown(self, markdown: str) -> None:
-        await self._in_pieces(markdown, self.limits.text, cut_markdown, self._styled_or_not)
+    async def markdown(self, markdown: str, turn_id: str = "") -> None:
+        """With a `turn_id`, this is the end of an answer, which can be rated."""
+        last = partial(self._styled_or_not, turn_id=turn_id)
+        await self._in_pieces(markdown, self.limits.text, cut_markdown, self._styled_or_not, last)
 
     async def table(self, table: Table, caller: Caller) -> None:
         shown = await self._rows(table)
@@ -87,21 +90,23 @@ class MessageSender:
         return True
 
     async def _in_pieces(
-        self, rest: str, limit: int, cut: Callable[[str, int], tuple[str, str]], send: Callable[[str], Awaitable[None]]
+        self, rest: str, limit: int, cut: Callable[[str, int], tuple[str, str]], send: Send, last: Send | None = None
     ) -> None:
         while rest:
             piece, after = cut(rest, limit)
             try:
                 if piece.strip():
-                    await persist(self.limits, partial(send, piece.lstrip("\n").rstrip()))
+                    await persist(
+                        self.limits, partial(last if last and not after.strip() else send, piece.lstrip("\n").rstrip())
+                    )
                 rest = after
             except TooLong:
                 if (limit := utf16_length(piece) // 2) < SHORTEST_PIECE:
                     raise
 
-    async def _styled_or_not(self, markdown: str) -> None:
+    async def _styled_or_not(self, markdown: str, turn_id: str = "") -> None:
         try:
-            await self.reply.send(markdown)
+            await (self.reply.send_last(markdown, turn_id) if turn_id else self.reply.send(markdown))
         except Refused as error:
             if isinstance(error, TooLong) and utf16_length(markdown) >= SHORTEST_PIECE * 2:
                 raise

@@ -15,6 +15,7 @@ from ..listening import close_port, listen, local_url
 from .api.changes import ChangeRoutes
 from .api.chat import ChatRoutes
 from .api.downloads import DownloadRoutes
+from .api.feedback import FeedbackRoutes
 from .api.files import FileRoutes
 from .api.history import HistoryRoutes
 from .api.profile import ProfileRoutes
@@ -47,6 +48,7 @@ class HttpChannel(Channel):
                 *ChatRoutes(host.agent, self._auth).routes(),
                 *FileRoutes(host.agent.uploads, self._auth).routes(),
                 *ChangeRoutes(host, self._auth).routes(),
+                *FeedbackRoutes(host, self._auth).routes(),
                 *HistoryRoutes(host, self._auth).routes(),
                 *DownloadRoutes(host, self._auth).routes(),
                 *ProfileRoutes(host, self._auth).routes(),

@@ -14,6 +14,7 @@ TABLE_COLUMNS, TABLE_CHARACTERS, PAGE_ROWS = 20, 10_000, 15
 CHART_POINTS, CHART_SERIES, LABEL_LENGTH, TITLE_LENGTH = 20, 12, 20, 50
 URL_LENGTH = 3000
 APPROVE, REJECT, UNDO = "approve", "reject", "undo"
+RATE = "rate"
 
 
 def markdown(escaped: str) -> JsonObject:
@@ -40,6 +41,14 @@ def buttons(question: Question) -> JsonObject:
 def undo_button(set_id: str) -> JsonObject:
     button = {"type": "button", "value": set_id, "action_id": UNDO, "text": _plain("Undo")}
     return {"type": "actions", "elements": [button]}
+
+
+def thumbs(turn_id: str) -> JsonObject:
+    buttons = {
+        name: {"text": _plain(f"{word} answer: share it with the operator"), "value": f"{rating}:{turn_id}"}
+        for name, word, rating in (("positive_button", "Good", "up"), ("negative_button", "Bad", "down"))
+    }
+    return {"type": "context_actions", "elements": [{"type": "feedback_buttons", "action_id": RATE} | buttons]}
 
 
 def image(url: str, title: str) -> JsonObject:

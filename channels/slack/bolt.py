@@ -59,7 +59,7 @@ def build_app(client: AsyncWebClient, on_event: Listener, on_press: Listener) ->
         attaching_conversation_kwargs_enabled=False,
     )
     app.event(re.compile(".*"))(event)
-    app.action(re.compile(f"^({blocks.APPROVE}|{blocks.REJECT}|{blocks.UNDO})$"))(press)
+    app.action(re.compile(f"^({blocks.APPROVE}|{blocks.REJECT}|{blocks.UNDO}|{blocks.RATE})$"))(press)
     app.error(failed)
     return app
 

@@ -136,12 +136,16 @@ class SlackChannel(ChatChannel):
 
     async def _on_press(self, body: JsonObject) -> None:
         press, action = events.press_in(body), body["actions"][0]
-        if action["action_id"] == blocks.UNDO:
-            why_not = await self.press_undo(press.user_id, press.question_id, action["action_ts"])
+        notice: str | None
+        if action["action_id"] == blocks.RATE:
+            thumb, _, turn_id = action["value"].partition(":")
+            notice = await self.rate(press.user_id, turn_id, "up" if thumb == "up" else "down")
+        elif action["action_id"] == blocks.UNDO:
+            notice = await self.press_undo(press.user_id, press.question_id, action["action_ts"])
         else:
-            why_not = await self.press(press.user_id, press.question_id, press.approved)
-        if why_not:
-            self.tasks.spawn(self._tell(press, why_not))
+            notice = await self.press(press.user_id, press.question_id, press.approved)
+        if notice:
+            self.tasks.spawn(self._tell(press, notice))
 
     async def _tell(self, press: events.Press, text: str) -> None:
         where = {"channel": press.where.chat, "thread_ts": press.where.thread, "user": press.user_id}

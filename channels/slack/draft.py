@@ -88,7 +88,7 @@ class Draft:
         await self.discard()
         self.ts, self.streaming, self._streamed = started["ts"], True, escaped
 
-    async def stream(self, escaped: str, last: bool = False) -> bool:
+    async def stream(self, escaped: str, last: bool = False, below: Sequence[JsonObject] = ()) -> bool:
         """Bring the stream up to `escaped`. If that cannot be done, it is ended and left to be edited."""
         before = self._streamed
         if before is not None and escaped.startswith(before):
@@ -96,9 +96,10 @@ class Draft:
                 return True
             method = "chat_stopStream" if last else "chat_appendStream"
             try:
-                await self._api.call(
-                    method, channel=self.chat, ts=self.ts, markdown_text=escaped[len(before) :] or None
+                added: JsonObject = {"markdown_text": escaped[len(before) :] or None} | (
+                    {"blocks": below} if below else {}
                 )
+                await self._api.call(method, channel=self.chat, ts=self.ts, **added)
             except Unreachable:
                 self._streamed = None
                 raise

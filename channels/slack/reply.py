@@ -2,6 +2,7 @@
 
 import contextlib
 
+from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.visuals import Chart, Table
 from davepi_agent.render.markdown import plain
 from davepi_agent.render.tables import clip
@@ -49,13 +50,22 @@ class SlackReply(Reply):
             await self._show(WRITING)
 
     async def send(self, markdown: str) -> None:
+        await self._send(markdown, [])
+
+    async def send_last(self, markdown: str, turn_id: str) -> None:
+        try:
+            await self._send(markdown, [blocks.thumbs(turn_id)])
+        except Refused:
+            await self._send(markdown, [])
+
+    async def _send(self, markdown: str, below: list[JsonObject]) -> None:
         escaped = markup.escape_markdown(markdown)
-        content = [blocks.markdown(escaped)]
+        content = [blocks.markdown(escaped), *below]
         summary = _notification(plain(markdown[: NOTIFICATION_LENGTH * 2]))
         # Only a new message can be told not to unfurl, so no link goes into a stream or an edit.
         if markup.has_link(markdown):
             await self._draft.replace(summary, blocks=content)
-        elif not (self._draft.streaming and await self._draft.stream(escaped, last=True)):
+        elif not (self._draft.streaming and await self._draft.stream(escaped, last=True, below=below)):
             await self._draft.become(summary, content)
         self._preview = ""
 

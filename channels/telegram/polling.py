@@ -85,7 +85,10 @@ class Poller:
 
     async def _pressed(self, query: CallbackQuery) -> None:
         answer, _, question_id = (query.data or "").partition(":")
-        if answer == "undo":
+        notice: str | None
+        if answer in ("up", "down"):
+            notice = await self._channel.rate(str(query.from_user.id), question_id, "up" if answer == "up" else "down")
+        elif answer == "undo":
             notice = await self._channel.press_undo(str(query.from_user.id), question_id, query.id)
         else:
             notice = await self._channel.press(str(query.from_user.id), question_id, answer == "yes")

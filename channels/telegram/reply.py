@@ -18,6 +18,7 @@ from .formatting import with_entities
 
 NO_LINK_PREVIEW = LinkPreviewOptions(is_disabled=True)
 GENERAL_TOPIC = "1"
+THUMBS = {"up": "👍", "down": "👎"}
 # On Android a draft blocks the message box, so /stop cannot be typed.
 STOP_BUTTON = {"can_stop": True}
 
@@ -60,6 +61,10 @@ class TelegramReply(Reply):
     async def send(self, markdown: str) -> None:
         await self._finish(styled(markdown, self._width))
 
+    async def send_last(self, markdown: str, turn_id: str) -> None:
+        thumbs = [InlineKeyboardButton(sign, callback_data=f"{rating}:{turn_id}") for rating, sign in THUMBS.items()]
+        await self._finish(styled(markdown, self._width), InlineKeyboardMarkup([thumbs]))
+
     async def send_text(self, text: str) -> None:
         await self._finish(Styled(text))
 
@@ -89,8 +94,8 @@ class TelegramReply(Reply):
         replacing = int(report.message) if report.message else None
         await self._put(_with_status(report.text, report.status), replacing, undo if report.undo else None)
 
-    async def _finish(self, content: Styled) -> None:
-        await self._put(content, self._preview_id)
+    async def _finish(self, content: Styled, buttons: InlineKeyboardMarkup | None = None) -> None:
+        await self._put(content, self._preview_id, buttons)
         self._preview_id, self._quote, self._draft_id, self._drafted = None, None, _draft_id(), Styled()
 
     async def _put(self, content: Styled, replacing: int | None, buttons: InlineKeyboardMarkup | None = None) -> int:

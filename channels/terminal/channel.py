@@ -16,7 +16,9 @@ from davepi_agent.core.channel import Channel, Health, Host
 from davepi_agent.core.codec import JsonObject, compact
 from davepi_agent.core.errors import AgentError, NotFound, Unlinked
 from davepi_agent.core.events import ApprovalRequested, Done, Event, Failed, Rendered, ToolCalled
+from davepi_agent.core.parts import Evidence
 from davepi_agent.core.requests import ConversationRef, TurnRequest, Upload
+from davepi_agent.render.evidence import fields
 from davepi_agent.render.payloads import payload
 
 from .screen import Screen
@@ -24,8 +26,8 @@ from .screen import Screen
 SENDER = Sender("terminal", "local", standing="operator")
 SESSION_SECONDS = 24 * 3600
 HELP = (
-    "Ask a question. `/attach PATH` adds a file to the next one, `new` starts afresh, Ctrl-C stops an answer, "
-    "and `exit` or Ctrl-D leaves."
+    "Ask a question. `/attach PATH` adds a file to the next one, `sources` shows the data behind an answer, "
+    "`new` starts afresh, Ctrl-C stops an answer, and `exit` or Ctrl-D leaves."
 )
 ANSWERED, FAILED, AWAITING_APPROVAL = 0, 1, 3
 
@@ -35,6 +37,7 @@ class Terminal(Channel):
         self._host, self._screen = host, Screen()
         # They go with the next question.
         self._attached: list[Path] = []
+        self._evidence = Evidence()
 
     async def start(self) -> None:
         """It runs only through `converse`."""
@@ -76,6 +79,8 @@ class Terminal(Channel):
                 case "new":
                     conversation = uuid.uuid4().hex
                     self._screen.note("New conversation.")
+                case "sources":
+                    self._screen.sources(self._evidence)
                 case "help":
                     self._screen.note(HELP)
                 case _ if line.lower().startswith("/attach "):
@@ -94,6 +99,7 @@ class Terminal(Channel):
 
         def take(event: Event) -> None:
             events.append(event)
+            self._evidence = event.evidence if isinstance(event, Done) else Evidence()
             if shown:
                 self._screen.show(event)
 
@@ -143,6 +149,6 @@ def _summary(events: list[Event]) -> JsonObject:
     }
     ending = events[-1]
     if isinstance(ending, Done):
-        return {"text": ending.text, "awaitsApproval": ending.awaits_approval, **summary}
+        return {"text": ending.text, "awaitsApproval": ending.awaits_approval, **summary, **fields(ending.evidence)}
     assert isinstance(ending, Failed)
     return {"error": {"code": ending.code, "message": ending.message}, **summary}

@@ -12,6 +12,7 @@ from davepi_agent.core.events import (
     ApprovalRequested,
     ApprovalSettled,
     ChangeSetShown,
+    Done,
     Event,
     Failed,
     Rendered,
@@ -19,7 +20,9 @@ from davepi_agent.core.events import (
     Token,
     ToolCalled,
 )
+from davepi_agent.core.parts import Evidence
 from davepi_agent.core.visuals import Chart, Table
+from davepi_agent.render import evidence
 from davepi_agent.render.cells import format_cell, is_numeric
 from davepi_agent.render.markdown import open_fence, styled
 from davepi_agent.render.tables import chart_as_table
@@ -70,10 +73,22 @@ class Screen:
             case ChangeSetShown(card) if card.state == "done":
                 undo = f' "undo {card.id}" reverses it.' * card.undoable
                 self.note("\n".join([card.status + undo, *card.problems()]), "red" if card.problems() else "green")
+            case Done(evidence=found):
+                for text, style in ((evidence.warning(found), "yellow"), (evidence.summary(found), "dim")):
+                    if text:
+                        self.note(text, style)
             case Failed(code=code, message=message):
                 self.note(message, "red")
                 if code.startswith("BACKEND_"):
                     self.note("`davepi-agent doctor` checks DAVEPI_URL and the credential.")
+
+    def sources(self, found: Evidence) -> None:
+        for source in found.sources:
+            self._out.print(self._drawn(harmless(evidence.in_full(source))))
+            if source.sample:
+                self._out.print(_grid(source.sample))
+        if not found.sources:
+            self.note("The last answer did not read any data.")
 
     def note(self, text: str, style: str = "dim") -> None:
         self._aside.print(Text(harmless(text), style), soft_wrap=True)

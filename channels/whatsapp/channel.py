@@ -13,11 +13,22 @@ from davepi_agent.core.errors import ConfigError, Unavailable
 from davepi_agent.core.parts import Quote, text_of
 from davepi_agent.core.store import key
 
-from ..delivery import Attachment, ChatChannel, Earlier, Incoming, Limits, PlatformError, Refused, Reply, Unreachable
+from ..delivery import (
+    Attachment,
+    ChatChannel,
+    Earlier,
+    Incoming,
+    Limits,
+    PlatformError,
+    Refused,
+    Reply,
+    Unreachable,
+    thumb_in,
+)
 from ..webhook import Webhook, check_port
 from .api import CloudApi, failure
 from .doctor import check_account
-from .events import Notification, Value
+from .events import Notification, Reaction, Value
 from .history import History, Said
 from .markup import TABLE_WIDTH
 from .reply import APPROVE, UNDO, WhatsAppReply
@@ -126,6 +137,9 @@ class WhatsAppChannel(ChatChannel):
             elif sender and (incoming := value.incoming(message, sender)):
                 await self._note(incoming)
                 await self.receive(incoming)
+        for message in value.messages:
+            if message.reaction:
+                await self._reacted(message.id, message.sender(self.allowed_users), message.reaction)
         # Meta can accept a message and only later report that it was not delivered.
         for status in value.statuses:
             if status.status == "failed":
@@ -149,6 +163,15 @@ class WhatsAppChannel(ChatChannel):
         first = await self.host.store.swap(key("whatsapp-press", message_id), None, b"1", REDELIVERY_SECONDS)
         if why_not and first:
             self.tasks.spawn(self._tell(sender, why_not))
+
+    async def _reacted(self, message_id: str, sender: str, reaction: Reaction) -> None:
+        said = await self._history.find(reaction.message_id)
+        once = key("whatsapp-press", message_id), None, b"1", REDELIVERY_SECONDS
+        # A message has one reaction, so any other takes a thumb's place.
+        if said and said.turn_id and await self.host.store.swap(*once):
+            notice = await self.rate(sender, said.turn_id, thumb_in(reaction.emoji)[0])
+            if notice:
+                self.tasks.spawn(self._tell(sender, notice))
 
     async def _tell(self, person: str, text: str) -> None:
         with contextlib.suppress(PlatformError):

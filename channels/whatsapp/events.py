@@ -87,6 +87,12 @@ class Edit(BaseModel):
     message: MessageContent = MessageContent()
 
 
+class Reaction(BaseModel):
+    message_id: str = ""
+    # Absent when a reaction is taken away.
+    emoji: str = ""
+
+
 class Message(MessageContent):
     id: str
     timestamp: int = 0
@@ -96,6 +102,7 @@ class Message(MessageContent):
     group_id: str = ""
     context: MessageContext = MessageContext()
     edit: Edit | None = None
+    reaction: Reaction | None = None
 
     def sender(self, listed: Container[str]) -> str:
         """The phone number, which is how operators know people, unless it is hidden or they listed the other id."""

@@ -17,6 +17,8 @@ class Said:
     quote: Quote
     files: tuple[Attachment, ...] = ()
     version: int = 1
+    # Of the answer that it ends, which a reaction to it rates.
+    turn_id: str = ""
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,9 @@ class WhatsAppReply(Reply):
     async def send(self, markdown: str) -> None:
         await self._text(markup.from_markdown(markdown))
 
+    async def send_last(self, markdown: str, turn_id: str) -> None:
+        await self._text(markup.from_markdown(markdown), turn_id)
+
     async def send_text(self, text: str) -> None:
         await self._text(markup.literal(text))
 
@@ -63,12 +66,14 @@ class WhatsAppReply(Reply):
         body = {"text": _within(BODY_LENGTH, markup.literal(text))}
         await self._send("interactive", {"type": "button", "body": body, "action": {"buttons": buttons}}, text)
 
-    async def _text(self, text: str) -> None:
-        await self._send("text", {"body": _within(TEXT_LENGTH, text), "preview_url": False}, text)
+    async def _text(self, text: str, turn_id: str = "") -> None:
+        await self._send("text", {"body": _within(TEXT_LENGTH, text), "preview_url": False}, text, turn_id)
 
-    async def _send(self, kind: str, content: JsonObject, shown: str) -> None:
+    async def _send(self, kind: str, content: JsonObject, shown: str, turn_id: str = "") -> None:
         message_id = await self._api.send(self._address | {"type": kind, kind: content})
-        await self._history.note(message_id, Said(Quote(without_link(shown), "In reply to your message")))
+        await self._history.note(
+            message_id, Said(Quote(without_link(shown), "In reply to your message"), turn_id=turn_id)
+        )
 
 
 def _within(limit: int, text: str) -> str:

@@ -1,4 +1,4 @@
-"""agent.toml: the team, the schedules, and what the schema cannot say of a field."""
+"""agent.toml: the team, the schedules, the business's terms, and what the schema cannot say of a field."""
 
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -13,6 +13,7 @@ from davepi_agent.core.validation import Problem, problems
 from davepi_agent.davepi.records.columns import FieldEntry
 from davepi_agent.providers.settings import Provider
 from davepi_agent.schedules.entries import Schedule
+from davepi_agent.tools.definitions import CalendarEntry, DefinitionEntry
 
 DEFAULT_PATH = Path("agent.toml")
 
@@ -30,6 +31,8 @@ class SpecialistEntry(FileEntry):
 class AgentFile(FileEntry):
     team: tuple[SpecialistEntry, ...] = ()
     schedule: tuple[Schedule, ...] = ()
+    definition: tuple[DefinitionEntry, ...] = ()
+    calendar: CalendarEntry = Field(default_factory=CalendarEntry)
     # By resource, then by field.
     fields: dict[str, dict[str, FieldEntry]] = Field(default_factory=dict)
 
@@ -38,6 +41,7 @@ class AgentFile(FileEntry):
         for what, names in (
             ("team key", [s.key for s in self.team]),
             ("schedule name", [s.name for s in self.schedule]),
+            ("definition name", [s.name.lower() for s in self.definition]),
         ):
             for name in names:
                 if names.count(name) > 1:
@@ -73,6 +77,11 @@ def _locate(source: str, data: Mapping[str, Any], problem: Problem) -> str:
         case (str(table), int(position), *_) if isinstance(entry := data[table][position], Mapping):
             name = entry.get("name") or entry.get("key")
             place[:2] = [f"[[{table}]] entry {position + 1}" + (f" ({name})" if name else "")]
-        case (str(table),) if isinstance(data.get(table), Mapping) and table in ("team", "schedule"):
+        case (str(table),) if isinstance(data.get(table), Mapping) and table in (
+            "team",
+            "schedule",
+            "definition",
+            "case",
+        ):
             hint = "; write a table's heading as [[name]]"
     return f"{', '.join([source, *place])}: {problem.message}{hint}"

@@ -19,6 +19,7 @@ from davepi_agent.core.events import ApprovalRequested, Done, Event, Failed
 from davepi_agent.core.messages import DialogueLine
 from davepi_agent.core.model import Model, Usage
 from davepi_agent.core.requests import ConversationRef, TurnRequest, Upload
+from davepi_agent.core.sources import Source
 from davepi_agent.schedules.entries import Job
 from davepi_agent.schedules.job import ScheduledSkill
 from davepi_agent.tools.functions import Function
@@ -58,6 +59,8 @@ class TurnResult:
     events: list[Event]
     usage: Usage
     awaits_approval: bool
+    sources: tuple[Source, ...] = ()
+    unconfirmed: tuple[str, ...] = ()
 
 
 class Agent:
@@ -211,7 +214,10 @@ async def run_turn(
     assert isinstance(ending, Done)
     said = [{"role": "user", "content": message}, {"role": "assistant", "content": ending.text}]
     history = [*map(dict, options.get("history", ())), *said]
-    return TurnResult(ending.text, history, events, ending.usage, ending.awaits_approval)
+    found = ending.evidence
+    return TurnResult(
+        ending.text, history, events, ending.usage, ending.awaits_approval, found.sources, found.unconfirmed
+    )
 
 
 def create_scheduled_handler(agent: Agent, skill: str, **options: Any) -> ScheduledSkill:

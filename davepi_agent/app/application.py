@@ -9,13 +9,16 @@ from importlib.metadata import entry_points
 from typing import Self
 from zoneinfo import ZoneInfo
 
+from davepi_agent.core.callers import Caller
 from davepi_agent.core.channel import Branding, Channel, Check, Checker, Host
 from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.conversations import Profiles
 from davepi_agent.core.errors import ConfigError
-from davepi_agent.core.model import Model
+from davepi_agent.core.model import Model, UsageReport
 from davepi_agent.core.settings import S
+from davepi_agent.data.datasets import Dataset
+from davepi_agent.engine.quotas import QuotaSettings
 from davepi_agent.engine.retention import apply_retention
 from davepi_agent.schedules.clock import Clock
 from davepi_agent.schedules.entries import Job, Schedule
@@ -23,8 +26,10 @@ from davepi_agent.schedules.job import ScheduledSkill
 from davepi_agent.tools.functions import Function
 
 from .agent_file import AgentFile, read_agent_file
+from .definitions import reading_as
 from .environment import Environment
 from .settings import Settings
+from .usage_report import usage_report
 from .wiring import Components, assemble
 
 log = logging.getLogger(__name__)
@@ -190,6 +195,18 @@ class App:
         if not self.agent.accepting:
             return "The agent is shutting down."
         return "The agent's store cannot be written. The log says why." if await self.store.fault() else None
+
+    async def usage(self, days: int) -> UsageReport:
+        limit = self._environment.read(QuotaSettings).agent_tokens_per_person_per_day
+        return await usage_report(self.agent.usage, days, self.davepi, limit)
+
+    async def query(self, sql: str, caller: Caller) -> Dataset:
+        """Raises `ToolError`."""
+        return await self._components.tables.query(sql, await reading_as(self.agent, caller))
+
+    def spent(self) -> tuple[int, int]:
+        """Model requests and tokens since the start."""
+        return self._components.telemetry.spent()
 
     def metrics(self) -> bytes:
         return self._components.telemetry.metrics()

@@ -40,12 +40,19 @@ class Telemetry:
         self.tokens = Counter(
             f"{prefix}tokens", "Model tokens; input includes cached ones", ["kind"], registry=registry
         )
+        self.requests = Counter(f"{prefix}model_requests", "Model requests, retries aside", registry=registry)
         self.tool_seconds = Histogram(
             f"{prefix}tool_seconds", "Tool latency", ["tool"], buckets=SECONDS, registry=registry
         )
         self.delivery_failures = Counter(
             f"{prefix}delivery_failures", "Answers not delivered", ["channel"], registry=registry
         )
+
+    def spent(self) -> tuple[int, int]:
+        """Model requests and tokens."""
+        total = self._registry.get_sample_value
+        tokens = sum(total("davepi_agent_tokens_total", {"kind": kind}) or 0 for kind in ("input", "output"))
+        return int(total("davepi_agent_model_requests_total") or 0), int(tokens)
 
     def metrics(self) -> bytes:
         return generate_latest(self._registry)
@@ -100,6 +107,7 @@ class WatchedModel:
         return reply
 
     def _count(self, usage: Usage, span: trace.Span) -> None:
+        self.telemetry.requests.inc()
         span.set_attributes(
             {"gen_ai.usage.input_tokens": usage.input_tokens, "gen_ai.usage.output_tokens": usage.output_tokens}
         )

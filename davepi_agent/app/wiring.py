@@ -31,6 +31,7 @@ from davepi_agent.render.drawing import ChartImages
 from davepi_agent.render.exports import StoredExports
 from davepi_agent.stores import open_store
 from davepi_agent.tools.combined import Combined
+from davepi_agent.tools.definitions import Definitions
 from davepi_agent.tools.functions import Function, Functions
 from davepi_agent.tools.metered import Metered
 
@@ -38,6 +39,7 @@ from .agent_file import AgentFile, SpecialistEntry
 from .change_sets import with_change_sets
 from .checks import PatternCheck, check_model, check_store
 from .data_tools import sheet_table, with_data_tools
+from .definitions import check_definitions
 from .environment import Environment
 from .models import Models
 from .settings import Settings
@@ -99,10 +101,12 @@ async def assemble(
             return MeteredModel(WatchedModel(models.of(specialist), telemetry)) if own_model else model
 
         own = Functions(functions) if functions else None
-        sources = Combined([*filter(None, [own]), *(davepi.toolsets if davepi else ()), *filter(None, [servers])])
         tables = Tables(conversations, davepi.tables if davepi else None, settings.agent_timezone.key)
         tables.files = partial(sheet_table, intake)
         on_close(tables.close)
+        definitions = Definitions(file.definition, file.calendar, tables)
+        toolsets = [own, *(davepi.toolsets if davepi else ()), servers, definitions]
+        sources = Combined(list(filter(None, toolsets)))
         tools = WatchedTools(with_data_tools(sources, settings, tables, exports), telemetry)
         all_tools, proposals = with_change_sets(Metered(tools), settings, store, davepi, tables)
         on_close(proposals.service.close)
@@ -135,8 +139,11 @@ async def assemble(
             checks["Voice notes"] = partial(check_transcription, files)
         checks["Tool patterns"] = patterns.check
         limits = settings.agent_max_turns, settings.agent_rate_limit_per_minute
+        agent = AgentEngine(dependencies, quotas, *limits, telemetry.observe)
+        if file.definition:
+            checks["Definitions"] = partial(check_definitions, definitions, agent, access)
         return Components(
-            agent=AgentEngine(dependencies, quotas, *limits, telemetry.observe),
+            agent=agent,
             store=store,
             exports=exports,
             tables=tables,

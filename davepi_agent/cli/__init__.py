@@ -7,6 +7,8 @@ from pathlib import Path
 
 import click
 
+from .evaluate import evaluate
+from .feedback import feedback, usage
 from .links import links
 from .running import run
 from .schedule import schedule
@@ -105,6 +107,9 @@ def changes(set_id: str | None, as_csv: bool, limit: int) -> None:
     run(changes(set_id, as_csv, limit))
 
 
+main.add_command(evaluate)
+main.add_command(feedback)
+main.add_command(usage)
 main.add_command(links)
 main.add_command(schedule)
 main.add_command(tokens)

@@ -46,3 +46,8 @@ async def opened(environment: "Environment", quiet: bool = False, **options: Any
         yield app
     finally:
         await app.close()
+
+
+def printable(text: str) -> str:
+    """A terminal obeys control characters, and other people's text must stay text."""
+    return "".join(each if each.isprintable() else " " if each.isspace() else "\ufffd" for each in text)

@@ -4,7 +4,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
 from .callers import Caller
-from .conversations import Conversations, Uploads
+from .conversations import Conversations, FeedbackLog, Uploads
 from .feeds import Feed
 from .requests import ConversationRef, TurnRequest
 from .tools import Offer
@@ -27,6 +27,9 @@ class AgentService(Protocol):
 
     async def offer(self, caller: Caller) -> Offer:
         """The tools that policy leaves this caller, under their real names."""
+
+    @property
+    def feedback(self) -> FeedbackLog: ...
 
     def turn(self, request: TurnRequest) -> AbstractAsyncContextManager[Feed]:
         """Start a turn and listen to it. Leaving the block before its end means that the listener has gone.

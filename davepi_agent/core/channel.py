@@ -17,6 +17,7 @@ from .codec import JsonObject
 from .conversations import Exports, Profiles
 from .errors import ConfigError
 from .events import Event
+from .model import UsageReport
 from .settings import S
 from .store import Store
 from .visuals import Chart
@@ -91,6 +92,9 @@ class Host(Protocol):
 
     async def not_ready(self) -> str | None:
         """Why the daemon should get no traffic now, if there is a reason."""
+
+    async def usage(self, days: int) -> UsageReport:
+        """Of everyone, for the operator."""
 
     def metrics(self) -> bytes:
         """In Prometheus's text format."""

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 from .callers import Caller
 from .codec import JsonObject
 from .messages import DialogueLine
-from .parts import Part
+from .parts import Evidence, Part
 from .requests import ConversationRef, Upload
 from .store import key
 from .visuals import Column
 
 PREVIEW_LENGTH = 120
+COMMENT_LENGTH = 2000
+Rating = Literal["up", "down"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,3 +120,43 @@ class Exports(Protocol):
 
 def export_key(caller: Caller, export_id: str) -> str:
     return key("export", caller.identity, export_id)
+
+
+@dataclass(frozen=True, slots=True)
+class Feedback:
+    """One exchange, which its asker has shared with the operator by rating it."""
+
+    # The id of its turn.
+    id: str
+    rating: Rating
+    comment: str
+    at: float
+    # As in "slack:U123".
+    person: str
+    name: str
+    question: str
+    answer: str
+    # Without the rows of its sources.
+    evidence: Evidence
+    version: int = 1
+
+
+class FeedbackLog(Protocol):
+    async def give(self, ref: ConversationRef, turn_id: str, rating: Rating, comment: str | None = None) -> Feedback:
+        """With no `comment`, an earlier one stays. Raises `NotFound` unless the conversation has that answer.
+
+        Where a conversation is shared, the channel must see to it that `ref.caller` asked the question.
+        """
+
+    async def withdraw(self, ref: ConversationRef, turn_id: str) -> None: ...
+
+    async def given(self, ref: ConversationRef, turn_id: str) -> Feedback | None: ...
+
+    async def given_in(self, ref: ConversationRef) -> list[Feedback]:
+        """The latest first."""
+
+    async def latest(self, before: float | None, limit: int, rating: Rating | None = None) -> list[Feedback]:
+        """Everyone's, for the operator."""
+
+    async def find(self, feedback_id: str) -> Feedback:
+        """For the operator. The start of an id will do. Raises `NotFound`."""

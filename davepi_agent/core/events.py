@@ -1,11 +1,12 @@
 """Everything that a turn can say. Each turn ends with exactly one `Done` or `Failed`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from .codec import Json, JsonObject
 from .messages import result_text
 from .model import Usage
+from .parts import Evidence
 from .visuals import Visual
 from .writes import Card, Outcome, ProposedWrite, WriteRecord
 
@@ -102,6 +103,7 @@ class Done:
     # The text ends by asking for `approve CODE`.
     awaits_approval: bool = False
     type: Literal["done"] = "done"
+    evidence: Evidence = field(default_factory=Evidence)
 
 
 @dataclass(frozen=True, slots=True)

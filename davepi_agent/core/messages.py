@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Self
 
 from .codec import Json, JsonObject, compact
-from .parts import File, Part, Text, text_of
+from .parts import Evidence, File, Part, Text, text_of
 from .visuals import Visual
 
 
@@ -69,6 +69,8 @@ class AssistantMessage:
     # prompt or an earlier message has changed, and may have been written by another provider.
     native: Json = None
     role: Literal["assistant"] = "assistant"
+    # On the last message of an answer.
+    evidence: Evidence | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,8 +106,14 @@ class DialogueLine:
     def visuals(self) -> list[Visual]:
         return [part for part in self.parts if isinstance(part, Visual)]
 
+    @property
+    def evidence(self) -> Evidence | None:
+        return next((part for part in self.parts if isinstance(part, Evidence)), None)
+
     def as_message(self) -> Message:
-        return UserMessage(self.parts) if self.role == "user" else AssistantMessage(self.content)
+        if self.role == "user":
+            return UserMessage(self.parts, turn_id=self.turn_id)
+        return AssistantMessage(self.content, evidence=self.evidence)
 
 
 def dialogue(messages: list[Message]) -> list[DialogueLine]:
@@ -121,7 +129,6 @@ def dialogue(messages: list[Message]) -> list[DialogueLine]:
         if isinstance(message, ToolResults):
             lines.append(DialogueLine("assistant", earlier + message.shown, turn_id))
         else:
-            lines.append(
-                DialogueLine("assistant", (*earlier, Text(message.text)) if message.text else earlier, turn_id)
-            )
+            added: tuple[Part | None, ...] = (Text(message.text) if message.text else None, message.evidence)
+            lines.append(DialogueLine("assistant", (*earlier, *filter(None, added)), turn_id))
     return lines

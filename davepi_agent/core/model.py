@@ -56,6 +56,15 @@ class Media:
 
 
 @dataclass(frozen=True, slots=True)
+class UsageReport:
+    # In order, up to today.
+    days: tuple[date, ...]
+    rows: tuple[UsageRow, ...]
+    # AGENT_TOKENS_PER_PERSON_PER_DAY, if it limits anyone.
+    daily_tokens: int | None
+
+
+@dataclass(frozen=True, slots=True)
 class ModelRequest:
     system: str
     # The same tuple object from one request to the next while the tools are unchanged.

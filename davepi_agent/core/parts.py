@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from .codec import compact
+from .sources import Source
 from .visuals import Chart, Table
 
 
@@ -56,7 +57,20 @@ class File:
     type: Literal["file"] = "file"
 
 
-Part = Annotated[Text | Quote | File | Table | Chart | ChangeSetPart, Field(discriminator="type")]
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """What code can say of an answer, whose last part it is. The model never sees it."""
+
+    sources: tuple[Source, ...] = ()
+    # The figures, as the model wrote them, that no tool result or message bears out.
+    unconfirmed: tuple[str, ...] = ()
+    type: Literal["evidence"] = "evidence"
+
+    def __bool__(self) -> bool:
+        return bool(self.sources or self.unconfirmed)
+
+
+Part = Annotated[Text | Quote | File | Table | Chart | ChangeSetPart | Evidence, Field(discriminator="type")]
 
 
 def text_of(parts: Iterable[Part], contents: bool = False) -> str:

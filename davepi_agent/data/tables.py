@@ -21,7 +21,7 @@ from .handles import NAME, Handle, Handles
 from .previews import values_warning
 from .process import QueryProcess
 from .resources import RemoteTable, Resources
-from .sql.messages import Choice, Job, Need, Shape
+from .sql.messages import Calendar, Choice, Job, Need, Shape
 
 RESULT_BYTES = 100_000_000
 PROGRESS_SECONDS = 1
@@ -54,6 +54,7 @@ class Tables:
         self.zone, self.resources = zone, resources
         # SQL that can be used as a table, by name.
         self.views: dict[str, str] = {}
+        self.calendar = Calendar()
         self.files: Files | None = None
         self.process = QueryProcess(zone)
         self._conversations = conversations
@@ -127,7 +128,9 @@ class _Opening:
         process, limit = self._tables.process, largest_result(self._context.caller, RESULT_BYTES)
         while True:
             shapes = {name: self._shape(name) for name in self.found}
-            planned = await process.plan(job := Job(sql, self._tables.zone, limit, self.views, shapes))
+            planned = await process.plan(
+                job := Job(sql, self._tables.zone, limit, self.views, shapes, self._tables.calendar)
+            )
             if not planned.unknown:
                 break
             for name in planned.unknown:

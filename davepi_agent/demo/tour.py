@@ -25,7 +25,7 @@ Script = Generator[list[tuple[str, Json]], list[Json], str]
 
 
 def _pipeline() -> Script:
-    sql = "SELECT stage, amount FROM deal WHERE stage NOT IN ('won', 'lost')"
+    sql = "SELECT stage, amount FROM open_pipeline"
     chart = {"kind": "bar", "x": "stage", "y": "amount", "aggregate": "sum", "title": "Open pipeline by stage"}
     (shown,) = yield [("render_chart", {"sql": sql, **chart})]
     (totals,) = shown["figures"].values()
@@ -74,12 +74,22 @@ def _products() -> Script:
     return f"There are {shown['totalRows']} products."
 
 
+def _slip() -> Script:
+    (found,) = yield [("query_results", {"sql": "SELECT count(*) AS deals, sum(amount) AS total FROM open_pipeline"})]
+    deals, total = found["results"][0].values()
+    return (
+        f"The {deals} open deals are worth ${total:,.0f}. Had a model slipped a decimal point and written "
+        f"${total / 10:,.2f}, code would mark it, as it has here."
+    )
+
+
 _SUGGESTED: dict[str, Callable[[], Script]] = {
     "Show the pipeline by stage as a chart": _pipeline,
     "Which accounts have won the most?": _top_accounts,
     "Make the oldest open ticket urgent": _escalate,
     "Ask the team for a morning briefing": _briefing,
     "What products do we have?": _products,
+    "What if the model mistypes a figure?": _slip,
 }
 QUESTIONS = tuple(_SUGGESTED)
 
@@ -96,6 +106,10 @@ _SCRIPTS = {
         "Count the open tickets.": _open_tickets,
     }.items()
 }
+
+
+def knows(question: str) -> bool:
+    return _words(question) in _SCRIPTS
 
 
 class Tour:

@@ -53,7 +53,7 @@ class AgentEngine:
         """`observe` is entered around every turn, inside the turn's task, and left after its last event."""
         self.conversations = dependencies.conversations
         self.usage, self._quotas = quotas.usage, quotas
-        self.uploads = dependencies.conversations.files
+        self.uploads, self.feedback = dependencies.conversations.files, dependencies.conversations.feedback
         self.changes = dependencies.approvals.service
         self.accepting = True
         self._dependencies, self._store, self._observe = dependencies, quotas.store, observe
@@ -249,6 +249,8 @@ def _bytes_held(feed: Feed) -> int:
     for event in feed.events:
         if isinstance(event, (ToolReturned, Done)):
             size += len(event.text)
+        if isinstance(event, Done):
+            size += 10_000 * len(event.evidence.sources)
         elif isinstance(event, Rendered):
             size += 500_000
     return size

@@ -22,6 +22,7 @@ from davepi_agent.core.store import Fence, Store, key
 from davepi_agent.core.visuals import Table
 
 from .approvals import with_open_cards
+from .feedback import StoredFeedback
 from .file_store import FileStore, sent_elsewhere
 from .running import running_turn
 from .stored_format import Header, decode_header, decode_message, encode_message
@@ -62,6 +63,7 @@ class Conversation:
 class StoredConversations:
     def __init__(self, store: Store, retention_seconds: float, visitor_files: bool = False) -> None:
         self.store, self.files = store, FileStore(store, visitor_files)
+        self.feedback = StoredFeedback(store, retention_seconds, self.read)
         self.mirror: Mirror | None = None
         self._retention_seconds = retention_seconds
         self._windows: LRUCache[str, Transcript] = LRUCache(CACHE_BYTES, getsizeof=_bytes_held)
@@ -244,6 +246,7 @@ class StoredConversations:
 
     async def _delete_stored(self, ref: ConversationRef) -> None:
         await self.files.erase(ref)
+        await self.feedback.erase(ref)
         shown = (visual for line in dialogue(await self.messages(ref)) for visual in line.visuals)
         exports = [export_key(ref.caller, visual.export_id) for visual in shown if isinstance(visual, Table)]
         handles = (self.handle_key(ref, number) for number in range(KEPT_HANDLES))

@@ -16,8 +16,9 @@ from davepi_agent.core.events import (
 )
 from davepi_agent.core.messages import AssistantMessage, ToolCall, ToolResult, ToolResults, UserMessage
 from davepi_agent.core.model import Model, ModelRequest, usage_before
-from davepi_agent.core.parts import ChangeSetPart, Part
+from davepi_agent.core.parts import ChangeSetPart, Evidence, Part
 from davepi_agent.core.tools import Toolbox
+from davepi_agent.figures.evidence import evidence_for
 
 from .prompt import Prompt
 from .received import Intake
@@ -68,6 +69,11 @@ class Loop:
         if not self.context.ledger.closing:
             await self._sum_up(max_steps)
         return self._text
+
+    async def evidence(self) -> Evidence:
+        """For all that the model has said. How the business's data is laid out is none of a visitor's concern."""
+        sources = () if self.context.caller.kind == "visitor" else self.context.ledger.sources
+        return await evidence_for(self._text, self.transcript.window, self.transcript.size, self.prompt.system, sources)
 
     async def call_for_person(self, call: ToolCall) -> ToolResult:
         """Make a call that the person asked for in so many words, with no model."""

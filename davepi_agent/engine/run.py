@@ -14,9 +14,10 @@ from davepi_agent.core.errors import AgentError, Cancelled, LeaseLost, RateLimit
 from davepi_agent.core.events import Done, Failed, Token, ToolCalled, ToolReturned
 from davepi_agent.core.messages import AssistantMessage, ToolCall, ToolResult, UserMessage
 from davepi_agent.core.model import Model
-from davepi_agent.core.parts import File
+from davepi_agent.core.parts import Evidence, File
 from davepi_agent.core.tools import Toolbox
 from davepi_agent.core.writes import NOT_APPROVED, USED_CODE, ProposedWrite, recount, typed_code
+from davepi_agent.figures.evidence import in_zone
 
 from .approvals import Approvals, Deferred, open_cards, take_format_1_code, undo_answer
 from .conversations import Conversation, StoredConversations
@@ -60,7 +61,7 @@ class Run:
         self._conversation: Conversation | None = None
         self._transcript = Transcript()
         self._asked = False
-        self._received = Received()
+        self._received, self._evidence = Received(), Evidence()
         # Writes that this turn's own message approved by their code.
         self._redeemed: list[ProposedWrite] = []
 
@@ -76,7 +77,10 @@ class Run:
         try:
             with self._turn.stoppable():
                 text = await self._answer()
-            ending: Done | Failed = Done(text, self._context.ledger.usage, bool(self._context.ledger.closing))
+            ledger = self._context.ledger
+            ending: Done | Failed = Done(text, ledger.usage, bool(ledger.closing), evidence=self._evidence)
+            if self._evidence:
+                self._transcript.attach(self._evidence)
         except Exception as error:
             ending = self._failure(error)
             self._add_question()
@@ -151,6 +155,7 @@ class Run:
         if (typed := typed_code(self._request.text)) and (words := await self._obey(loop, *typed)):
             return self._say("", words)
         text = await loop.run(dependencies.max_steps)
+        self._evidence = in_zone(await loop.evidence(), dependencies.zone)
         unseen = [part for part in self._received.parts if isinstance(part, File) and part.id in loop.unseen]
         if notices := as_markdown([await intake.unseen(self._context, file) for file in unseen]):
             text = self._say(text, notices)

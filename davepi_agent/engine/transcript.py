@@ -12,7 +12,7 @@ from davepi_agent.core.messages import (
     UserMessage,
     dialogue,
 )
-from davepi_agent.core.parts import Part
+from davepi_agent.core.parts import Evidence, Part
 
 # Fewer than usual, because JSON and ids take more tokens than prose.
 BYTES_PER_TOKEN = 3
@@ -53,7 +53,7 @@ class Transcript:
     native_from: int = 0
     unsaved: list[Message] = field(default_factory=list)
     size: int = field(init=False)
-    # What the window's `native` forms take in memory. The model does not count them as prompt.
+    # What the window's `native` forms and evidence take in memory. The model does not count them as prompt.
     native_size: int = 0
 
     def __post_init__(self) -> None:
@@ -77,7 +77,15 @@ class Transcript:
         self.window.append(message := _plain(message) if self.end < self.native_from else message)
         if isinstance(message, AssistantMessage) and message.native:
             self.native_size += len(encode(message.native))
+        if isinstance(message, AssistantMessage) and message.evidence:
+            self.native_size += len(encode(message.evidence))
         self.size += weigh(message)
+
+    def attach(self, evidence: Evidence) -> None:
+        """Keep it with the answer that has just been added."""
+        if self.unsaved and isinstance(last := self.unsaved[-1], AssistantMessage):
+            self.unsaved[-1] = self.window[-1] = replace(last, evidence=evidence)
+            self.native_size += len(encode(evidence))
 
     def for_model(self) -> list[Message]:
         return [UserMessage((), f"{DIGEST_LEAD}\n{self.digest}"), *self.window] if self.digest else self.window

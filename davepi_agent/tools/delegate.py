@@ -15,6 +15,7 @@ from davepi_agent.core.tools import Offer, Tool, Toolbox, Toolset
 from davepi_agent.engine.loop import Loop
 from davepi_agent.engine.prompt import INSTRUCTIONS, Snapshots, build_prompt, turn_note
 from davepi_agent.engine.transcript import Transcript
+from davepi_agent.figures.evidence import evidence_for
 
 # Specialists have no `delegate` of their own, so these two bound the whole turn.
 MAX_DELEGATIONS = 12
@@ -95,7 +96,7 @@ class Team(Toolset):
         watcher = _Watcher(specialist, context)
         context.emit(Status(f"Asking {specialist.name}"))
         try:
-            answer = await self._work(
+            answer, unconfirmed = await self._work(
                 specialist, call.args["task"], replace(context, emit=watcher, agent_key=specialist.key)
             )
         except (ModelError, BackendError, StepLimit) as error:
@@ -106,13 +107,17 @@ class Team(Toolset):
             raise ToolError(
                 f"{specialist.name} failed: {error}" + (f" Writes so far: {done}." if done else "")
             ) from None
-        return {"answer": answer, "handles": watcher.handles, "alreadyShownToThePerson": watcher.shown}
+        result = {"answer": answer, "handles": watcher.handles, "alreadyShownToThePerson": watcher.shown}
+        return result | {"unconfirmed": list(unconfirmed)} if unconfirmed else result
 
-    async def _work(self, specialist: Specialist, task: str, context: TurnContext) -> str:
+    async def _work(self, specialist: Specialist, task: str, context: TurnContext) -> tuple[str, tuple[str, ...]]:
         caller, snapshot = context.caller, ""
         if self._snapshots:
             snapshot = (await self._snapshots.fetch(caller, specialist.key, context.request.personal)).text
         instructions = f"{INSTRUCTIONS}\n\n{BRIEF.format(name=specialist.name, description=specialist.description)}"
         prompt = build_prompt(instructions, await specialist.toolbox.tool_prompt(caller), snapshot)
         transcript = Transcript([UserMessage.of(task, turn_note(caller, self._zone))])
-        return await Loop(specialist.model, specialist.toolbox, prompt, transcript, context).run(SPECIALIST_STEPS)
+        answer = await Loop(specialist.model, specialist.toolbox, prompt, transcript, context).run(SPECIALIST_STEPS)
+        # The task is the leader's own typing, so the person's words stand in its place.
+        heard = [UserMessage(context.request.parts), *transcript.window[1:]]
+        return answer, (await evidence_for(answer, heard, transcript.size, prompt.system, ())).unconfirmed

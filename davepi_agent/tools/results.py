@@ -11,7 +11,7 @@ from davepi_agent.core.codec import Json, JsonObject, compact, encode
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.messages import ToolCall
 from davepi_agent.core.sources import Source
-from davepi_agent.core.tools import Offer, Tool, Toolset
+from davepi_agent.core.tools import RESERVED_NAMES, Offer, Tool, Toolset
 from davepi_agent.core.visuals import Table
 from davepi_agent.core.writes import Change
 from davepi_agent.data.datasets import Dataset, profile, read_now
@@ -89,10 +89,13 @@ class Results(Toolset):
             if own := self._own.get(call.name):
                 return await own.run(call.args, context, order)
             _, reads = self._extended(await self._sources.offer(context.caller))
+            sources = len(context.ledger.sources)
             writes, value = len(context.ledger.writes), await self._sources.call(call, context)
             if call.name in reads and (found := _rows_in(value)):
                 value = await self._listing(call, *found)
             if not isinstance(value, Listing):
+                if call.name in reads and call.name not in RESERVED_NAMES:
+                    _record_call(call, context, sources)
                 return cut(value)
             handle = Handle(value.first)
             if value.pageable:
@@ -149,6 +152,14 @@ def record(dataset: Dataset, context: TurnContext, rows: int | None = None) -> J
         replace(dataset.source, rows=total, sample=Table(None, columns, tuple(sample), total))
     )
     return remarks(dataset)
+
+
+def _record_call(call: ToolCall, context: TurnContext, earlier: int) -> None:
+    """A read that gives no rows is a source too, unless its toolset has just recorded the resource."""
+    sources = context.ledger.sources
+    if not any(call.name.endswith(f"_{read.table}") for source in sources[earlier:] for read in source.reads):
+        read = read_now(call.name, 1, call.name, compact(call.args)[:500] if call.args else "")
+        sources.append(Source((read,), rows=1))
 
 
 def _guide(offered: frozenset[str]) -> str:

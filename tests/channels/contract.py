@@ -68,9 +68,9 @@ class Contract:
     async def test_a_private_chat_is_one_conversation_until_new(self, stage, llm):
         await stage.start()
         llm.script(say("It is **sunny** & 3 < 4."), say(""), say("Fresh."))
-        [answer] = await stage.exchange(stage.ann, "Is 1 < 2 & héllo 🌍?")
+        [answer] = await stage.exchange(stage.ann, "Is 3 < 4 & héllo 🌍?")
         assert answer.text.replace("*", "") == "It is sunny & 3 < 4."
-        assert asked(llm.requests[0]) == "Is 1 < 2 & héllo 🌍?"
+        assert asked(llm.requests[0]) == "Is 3 < 4 & héllo 🌍?"
         assert stage.chat.reacted_at(stage.ann)
         assert len(await stage.exchange(stage.ann, "An empty answer is not silence")) == 1
         assert "sunny" in str(llm.requests[1].messages)
@@ -101,7 +101,7 @@ class Contract:
     async def test_text_shows_as_it_is_written_but_never_half_marked_up(self, stage, llm):
         await stage.start()
         llm.script(say("The total is **12") + hold(go := asyncio.Event()) + say("3** in all."))
-        await stage.chat.say(stage.ann, "Total?")
+        await stage.chat.say(stage.ann, "Is the total 123?")
         await until(lambda: any("The total is" in text for text in stage.chat.previews(stage.ann)))
         assert not any("12" in text for text in stage.chat.previews(stage.ann))
         go.set()

@@ -25,6 +25,8 @@ class Seen:
     buttons: tuple = ()
     # The name that was given to `say`, for a message in a room's thread.
     thread: str | None = None
+    # Whatever `rate` needs. Empty if the message cannot be rated.
+    thumbs: tuple = ()
 
 
 class Harness(Protocol):
@@ -70,6 +72,9 @@ class Harness(Protocol):
 
     async def press(self, user: str, message: Seen, approve: bool) -> None:
         """Press a button that `message` had when it was seen. Undo counts as approving."""
+
+    async def rate(self, user: str, message: Seen, up: bool) -> None:
+        """Give an answer a thumb, in the platform's own way. Only for tests/channels/test_evidence.py."""
 
     def private(self, user: str) -> list[Seen]:
         """The bot's messages in a person's private chat, oldest first."""

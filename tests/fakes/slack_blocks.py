@@ -62,6 +62,14 @@ def _check_actions(block):
     require(all(0 < len(button["text"]["text"]) <= 75 and len(button["value"]) <= 2000 for button in buttons))
 
 
+def _check_context_actions(block):
+    for element in block["elements"]:
+        require(element["type"] == "feedback_buttons" and len(block["elements"]) <= 5)
+        for button in (element["positive_button"], element["negative_button"]):
+            require(button["text"]["type"] == "plain_text" and 0 < len(button["text"]["text"]) <= 75)
+            require(0 < len(button["value"]) <= 2000)
+
+
 CHECKS = {
     "markdown": lambda block: require(block["text"].strip()),
     "section": lambda block: require(0 < len(block["text"]["text"]) <= 3000),
@@ -72,6 +80,7 @@ CHECKS = {
     "data_table": _check_table,
     "data_visualization": _check_chart,
     "actions": _check_actions,
+    "context_actions": _check_context_actions,
 }
 
 
@@ -87,7 +96,7 @@ def _words(part):
     if "rows" in part:
         rows = [" | ".join(cell["text"] for cell in row) for row in part["rows"]]
         return "\n".join([part.get("caption", ""), *rows])
-    if part["type"] in ("actions", "image", "data_visualization"):
+    if part["type"] in ("actions", "context_actions", "image", "data_visualization"):
         return ""
     if "elements" in part:
         return visible(part["elements"])

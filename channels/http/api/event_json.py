@@ -7,9 +7,9 @@ from davepi_agent.core import events
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.messages import DialogueLine
-from davepi_agent.core.parts import File, Part
+from davepi_agent.core.parts import Evidence, File, Part
 from davepi_agent.core.visuals import Table, Visual
-from davepi_agent.render import cards, payloads
+from davepi_agent.render import cards, evidence, payloads
 
 
 def for_caller(caller: Caller, batch: list[events.Event]) -> list[events.Event]:
@@ -37,6 +37,8 @@ def part(shown: Part) -> Json:
     """As the web chat draws it. A part with no form of its own is sent with all its fields."""
     if isinstance(shown, File):
         return {"type": "file", "fileId": shown.id, "name": shown.name, "size": shown.size, "notice": shown.notice}
+    if isinstance(shown, Evidence):
+        return {"type": shown.type} | evidence.fields(shown)
     return payload(shown) if isinstance(shown, Visual) else shown
 
 
@@ -63,7 +65,7 @@ def chat_fields(event: events.Event) -> JsonObject:
         case events.ChangeSetShown():
             fields = {"changeSet": cards.whole(event.card)}
         case events.Done():
-            return {"type": "final", "text": event.text}
+            return {"type": "final", "text": event.text} | evidence.fields(event.evidence)
         case events.Failed():
             return {"code": event.code, "message": event.message} | ({"writes": event.writes} if event.writes else {})
     return {"type": event.type, **fields}

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 
 from davepi_agent.core import events
 from davepi_agent.core.codec import JsonObject
+from davepi_agent.core.parts import Evidence
+from davepi_agent.render import evidence
 
 from . import event_json
 
@@ -58,7 +60,14 @@ class SessionFrames:
                 yield from self._settle(event)
             case events.Done(usage=usage):
                 tokens = {"inputTokens": usage.input_tokens, "outputTokens": usage.output_tokens}
-                yield {"type": "done", "text": event.text, "usage": tokens | {"totalTokens": sum(tokens.values())}}
+                # That client shows only text, so the mark on unconfirmed figures has to be part of it.
+                if mark := evidence.footer(Evidence(unconfirmed=event.evidence.unconfirmed), event.text):
+                    yield {"type": "token", "text": mark}
+                yield {
+                    "type": "done",
+                    "text": event.text + mark,
+                    "usage": tokens | {"totalTokens": sum(tokens.values())},
+                }
             case events.Failed():
                 yield {"type": "error", "error": event.message, "code": event.code}
 

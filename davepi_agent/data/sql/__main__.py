@@ -12,6 +12,7 @@ from sqlglot.errors import SqlglotError
 
 from davepi_agent.core.codec import decode, encode
 
+from .calendars import apply_calendar
 from .database import Connection, open_database
 from .messages import LENGTH, PLAN, Job, QueryError, Reply
 from .parsing import parse
@@ -37,6 +38,7 @@ def planned(message: bytes) -> tuple[Job, Plan | tuple[str, ...]]:
     """The plan, or the names of the tables that it still needs to be told of."""
     job = decode(Job, message)
     statement = parse(job.sql, job.views)
+    apply_calendar(statement.tree, job.calendar)
     unknown = tuple(dict.fromkeys(name for name in statement.tables if name not in job.tables))
     return job, unknown or plan(statement, job)
 

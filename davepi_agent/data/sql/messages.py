@@ -38,6 +38,13 @@ class Shape:
 
 
 @dataclass(frozen=True, slots=True)
+class Calendar:
+    # Of the fiscal year, from 1, and of the week, from 0 for Monday.
+    first_month: int = 1
+    first_weekday: int = 0
+
+
+@dataclass(frozen=True, slots=True)
 class Job:
     sql: str
     zone: str
@@ -45,6 +52,7 @@ class Job:
     # Both by name in lower case. A view is SQL that stands in for its name.
     views: dict[str, str]
     tables: dict[str, Shape]
+    calendar: Calendar = Calendar()
 
 
 @dataclass(frozen=True, slots=True)

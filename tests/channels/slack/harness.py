@@ -97,6 +97,13 @@ class SlackHarness:
         )
         await self._deliver(self.slack.press(user, shown, button))
 
+    async def rate(self, user, message, up):
+        shown, element = message.thumbs
+        action = {name: element[name] for name in ("type", "action_id")} | element[
+            "positive_button" if up else "negative_button"
+        ]
+        await self._deliver(self.slack.press(user, shown, action))
+
     def private(self, user):
         return self._seen(dm_of(user))
 
@@ -153,7 +160,10 @@ def _as_seen(message, thread):
     kind = next((KINDS[block["type"]] for block in message.blocks if block["type"] in KINDS), "text")
     text = _read(message, message.blocks) if message.blocks or message.streamed else message.text
     link = "".join(block.get("image_url", "") for block in message.blocks)
-    return Seen(text, kind, link.encode(), (message, message.buttons) if message.buttons else (), thread)
+    thumbs = next(
+        ((message, block["elements"][0]) for block in message.blocks if block["type"] == "context_actions"), ()
+    )
+    return Seen(text, kind, link.encode(), (message, message.buttons) if message.buttons else (), thread, thumbs)
 
 
 def _read(message, blocks):

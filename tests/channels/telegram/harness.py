@@ -62,6 +62,9 @@ class TelegramHarness:
         chat, message_id, data = message.buttons[0 if approve else 1]
         await self._confirmed(self.fake.press(int(user), chat, message_id, data))
 
+    async def rate(self, user, message, up):
+        await self._confirmed(self.fake.press(int(user), *message.thumbs[0 if up else 1]))
+
     def private(self, user):
         return self._seen(int(user))
 
@@ -96,8 +99,9 @@ class TelegramHarness:
                 sent.text.replace("\u2060", ""),
                 sent.kind,
                 sent.data,
-                tuple((chat, sent.id, data) for _, data in sent.buttons),
+                tuple((chat, sent.id, data) for label, data in sent.buttons if label not in "👍👎"),
                 names.get(sent.thread),
+                tuple((chat, sent.id, data) for label, data in sent.buttons if label in "👍👎"),
             )
             for sent in self.fake.messages[chat]
         ]

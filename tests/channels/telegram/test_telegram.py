@@ -87,7 +87,7 @@ class TestTelegram(Contract):
     async def test_styles_land_on_the_right_characters(self, stage, llm):
         await stage.start()
         llm.script(say("🌍 @the_boss **bold 🌍** `@code` [site](https://example.com/@me) <b>x</b> $1 and $2"))
-        [answer] = await stage.exchange(stage.ann, "Hello")
+        [answer] = await stage.exchange(stage.ann, "Say $1 and $2")
         assert answer.text == "🌍 @the_boss bold 🌍 @code site <b>x</b> $1 and $2"
         [sent] = stage.chat.fake.messages[int(stage.ann)]
         units = sent.text.encode("utf-16-le")
@@ -102,7 +102,7 @@ class TestTelegram(Contract):
         await until(lambda: "Let me look.\n\nWorking: list deal…" in stage.chat.previews(stage.ann))
         release.set()
         await stage.idle()
-        assert words(stage.chat.private(stage.ann)) == "Let me look.\n\nok"
+        assert words(stage.chat.private(stage.ann)).startswith("Let me look.\n\nok\n\nSources: deal (0 rows)")
 
     async def test_the_answer_survives_a_deleted_preview_an_outage_and_an_upgraded_group(self, stage, llm):
         await stage.start()

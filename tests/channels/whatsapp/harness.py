@@ -83,6 +83,12 @@ class WhatsAppHarness:
         self._pressed_at.setdefault(user, len(self.meta.messages))
         await self.redeliver(self.meta.press(user, shown, button))
 
+    async def rate(self, user, message, up):
+        """None takes the reaction away."""
+        self._pressed_at.setdefault(user, len(self.meta.messages))
+        emoji = {} if up is None else {"emoji": "👍🏽" if up else "👎"}
+        await self._write(user, "reaction", {"message_id": message.thumbs[0].id} | emoji)
+
     def private(self, user):
         return [_as_seen(message) for message in self.meta.messages if message.to == user]
 
@@ -128,4 +134,4 @@ def _as_seen(message):
     kind = {"image": "image", "document": "file"}.get(message.kind, "text")
     name, data = message.file or ("", b"")
     text = name if kind == "file" else as_read(message.text)
-    return Seen(text, kind, data, (message, message.buttons) if message.buttons else ())
+    return Seen(text, kind, data, (message, message.buttons) if message.buttons else (), thumbs=(message,))

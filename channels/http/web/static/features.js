@@ -4,5 +4,8 @@ import "./approval.js";
 import "./changes.js";
 import "./chart.js";
 import "./files.js";
+import "./evidence.js";
+import "./feedback.js";
+import "./insights.js";
 import "./profile.js";
 import "./table.js";
