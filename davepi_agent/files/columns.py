@@ -74,8 +74,11 @@ def settled(drafts: Sequence[Draft]) -> dict[Kind, int]:
     return {kind: ways.pop() for kind, ways in shown.items() if len(ways) == 1}
 
 
-def finish(found: Draft, file_ways: dict[Kind, int]) -> list[tuple[Column, list[Json]]]:
-    """The column with its values; and, where its amounts are in several currencies, a column of those."""
+def finish(found: Draft, file_ways: dict[Kind, int], taken: set[str]) -> list[tuple[Column, list[Json]]]:
+    """The column with its values; and, where its amounts are in several currencies, a column of those.
+
+    `taken` has the sheet's headings, in lower case.
+    """
     column, kind, name = found.column, found.kind, compact(found.column.key)
     if column.kind == "boolean":
         return [(column, [_TRUTHS.get(cell.lower()) if isinstance(cell, str) else cell for cell in found.cells])]
@@ -98,7 +101,7 @@ def finish(found: Draft, file_ways: dict[Kind, int]) -> list[tuple[Column, list[
             found.warnings.append(f"{name} held a spreadsheet's day numbers, which are read as dates.")
             return [(replace(column, kind="date"), days)]
         found.warnings.append(f"{name} may hold dates, as days since {_DAY_ZERO}. Ask the person if it matters.")
-    return _with_units(found, [value if value is None else _whole(value) for value in values])
+    return _with_units(found, [value if value is None else _whole(value) for value in values], taken)
 
 
 def _read_as(found: Draft, kind: Kind, texts: list[str], row_numbers: Sequence[int]) -> bool:
@@ -125,7 +128,7 @@ def _read_as(found: Draft, kind: Kind, texts: list[str], row_numbers: Sequence[i
     return True
 
 
-def _with_units(found: Draft, values: list[Json]) -> list[tuple[Column, list[Json]]]:
+def _with_units(found: Draft, values: list[Json], taken: set[str]) -> list[tuple[Column, list[Json]]]:
     column, name = found.column, compact(found.column.key)
     units = {reading.unit for reading in found.readings.values()} - {""}
     if "%" in units:
@@ -133,7 +136,10 @@ def _with_units(found: Draft, values: list[Json]) -> list[tuple[Column, list[Jso
     if not (units := units - {"%"}):
         return [(replace(column, kind="number", plain=bool(_PLAIN.search(_words(column.key)))), values)]
     if len(units) > 1:
-        beside = Column(f"{column.key} currency", f"{column.label} currency")
+        key = f"{column.key} currency"
+        while key.lower() in taken:
+            key += "_"
+        beside = Column(key, f"{column.label} currency")
         codes = [(found.readings[cell].unit or None) if cell in found.readings else None for cell in found.cells]
         return [(replace(column, kind="money", currency_key=beside.key), values), (beside, codes)]
     if not re.fullmatch("[A-Z]{3}", unit := units.pop()):

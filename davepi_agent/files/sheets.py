@@ -25,7 +25,8 @@ def tables(grids: list[Grid]) -> tuple[Contents, list[bytes]]:
     ways = settled([each for _, drafts in drafted for each in drafts])
     sheets, blobs, room = [], [], MAX_BYTES
     for grid, drafts in drafted:
-        finished = [column for each in drafts for column in finish(each, ways)]
+        taken = {each.column.key.lower() for each in drafts}
+        finished = [column for each in drafts for column in finish(each, ways, taken)]
         columns, values = zip(*finished, strict=True)
         keys, lines = [column.key for column in columns], bytearray()
         for row in zip(*values, strict=True):

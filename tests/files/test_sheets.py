@@ -122,12 +122,12 @@ def test_merged_cells_are_read_as_they_look():
 
 
 def test_amounts_keep_their_currencies():
-    columns, rows, _ = read("Fee;Cost\n€5,50;2,50 €\n£7;3 €")
+    columns, rows, _ = read("Fee;Cost;fee currency\n€5,50;2,50 €;a\n£7;3 €;b")
     assert [(each.kind, each.currency or each.currency_key) for each in columns if each.kind != "text"] == [
-        ("money", "Fee currency"),
+        ("money", "Fee currency_"),
         ("money", "EUR"),
     ]
-    assert rows == [[5.5, "EUR", 2.5], [7, "GBP", 3]]
+    assert rows == [[5.5, "EUR", 2.5, "a"], [7, "GBP", 3, "b"]]
 
 
 @given(st.integers(-(10**14), 10**14), st.sampled_from(["", ".", " ", "'"]))
