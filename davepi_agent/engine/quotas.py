@@ -9,9 +9,10 @@ from typing import Annotated
 
 from pydantic import Field, PositiveFloat
 
+from davepi_agent.core.callers import Caller
 from davepi_agent.core.codec import encode
 from davepi_agent.core.concurrency.budgets import MB, TurnBudget, current_budget
-from davepi_agent.core.errors import BudgetExceeded, RateLimited, TurnTimeout, Unavailable
+from davepi_agent.core.errors import BudgetExceeded, InvalidRequest, RateLimited, TurnTimeout, Unavailable
 from davepi_agent.core.model import Model, ModelReply, ModelRequest, Usage, usage_before
 from davepi_agent.core.requests import VISITORS_PER_ADDRESS, TurnRequest
 from davepi_agent.core.settings import EnvSettings
@@ -30,10 +31,16 @@ SPENT = "You have reached today's limit for this assistant. Please come back tom
 
 class QuotaSettings(EnvSettings):
     agent_tokens_per_person_per_day: Annotated[int, Field(ge=0)] | None = None
-    agent_visitor_store_mb_per_day: PositiveFloat = 5
+    agent_visitor_store_mb_per_day: PositiveFloat | None = None
+    agent_visitor_files: bool = False
     agent_turn_store_mb: PositiveFloat = 128
     agent_turn_timeout_seconds: PositiveFloat | None = None
     llm_timeout_seconds: PositiveFloat = 120
+
+    @property
+    def visitor_bytes(self) -> int:
+        """In a day. A few photos take more room than any amount of talk."""
+        return int((self.agent_visitor_store_mb_per_day or (50 if self.agent_visitor_files else 5)) * MB)
 
     @property
     def turn_seconds(self) -> float:
@@ -60,6 +67,11 @@ class Quotas:
         finally:
             await meter.settle_room()
 
+    async def count_upload(self, caller: Caller, address: str, size: int) -> None:
+        if caller.kind == "visitor":
+            async with self.admit(TurnRequest(caller, "", address=address)) as meter:
+                meter.count_upload(size)
+
 
 class Meter:
     """One turn's spending. The day's counters are touched only for a caller who has a limit."""
@@ -70,8 +82,9 @@ class Meter:
         self._daily_tokens = settings.agent_tokens_per_person_per_day
         if self._daily_tokens is None and self._visitor:
             self._daily_tokens = VISITOR_TOKENS
-        self._daily_room = int(settings.agent_visitor_store_mb_per_day * MB)
-        self._room = int(settings.agent_turn_store_mb * MB)
+        self._daily_room = settings.visitor_bytes
+        # A file has limits of its own, which it must be able to reach whatever comes with it.
+        self._room = int(settings.agent_turn_store_mb * MB) * (1 + len(request.files))
         if self._visitor:
             self._room = min(self._room, self._daily_room // VISITOR_TURNS_AT_ONCE)
         # Whom the turn counts against, each with the number of people that it stands for.
@@ -96,6 +109,12 @@ class Meter:
             budget.close()
             self._written = budget.written
             self._quotas.usage.record(self._request, self._usage)
+
+    def count_upload(self, size: int) -> None:
+        # Its turn stores it again, with what is read from it.
+        if size > (most := self._room // 2):
+            raise InvalidRequest(f"The file is larger than {most / MB:g} MB, the most that a visitor may send.")
+        self._written = size
 
     async def reserve_room(self) -> None:
         for people, (stored, running) in await self._add(stored=0, running=1):

@@ -7,6 +7,7 @@ import pytest
 from davepi_agent.core.callers import Sender
 from davepi_agent.core.errors import BudgetExceeded, InvalidRequest, RateLimited
 from davepi_agent.core.messages import DialogueLine
+from davepi_agent.core.requests import Upload
 from tests.fakes.llm import call, fail, hold, say
 from tests.turns import ask, first, of, request_of, until
 
@@ -90,6 +91,30 @@ async def test_a_turn_that_would_store_too_much_is_told_so_and_still_saved(make_
     assert lines[-1].content == "That is all I can show."
     llm.script(table(15), say("Here."))
     assert len(of(await ask(app, "Again", "c"), "render")) == 1
+
+
+async def test_each_attached_file_has_room_of_its_own(make_app, llm):
+    app = await make_app(agent_turn_store_mb=0.1)
+    files = tuple(Upload.of(f"{n}.txt", f"File {n}. ".encode() + b"word " * 8000) for n in range(4))
+    assert (await ask(app, "Read these", "c", files=files))[-1].text == "ok"
+
+
+async def test_a_visitors_uploads_count_against_their_day(make_app):
+    app = await make_app(**PUBLIC, agent_visitor_files=True)
+    caller = await app.access.admit(visitor())
+    with pytest.raises(InvalidRequest, match="larger than 5 MB"):
+        await app.agent.count_upload(caller, "", 5_000_001)
+    for _ in range(9):
+        await app.agent.count_upload(caller, "", 5_000_000)
+    with pytest.raises(BudgetExceeded):
+        await app.agent.count_upload(caller, "", 1)
+
+
+async def test_a_visitors_query_cannot_bring_a_large_result_into_the_daemon(make_app, llm):
+    app, large = await make_app(**PUBLIC), {"sql": "SELECT i, repeat(md5(i::text), 56) AS x FROM range(2000) t(i)"}
+    for sender, refused in ((visitor(), True), (ANN, False)):
+        llm.script(call("render_table", large))
+        assert of(await ask(app, "Show", "c", sender=sender), "tool_result")[0].is_error == refused
 
 
 async def test_a_persons_tokens_are_counted_across_replicas(make_app, llm, redis, tmp_path):
