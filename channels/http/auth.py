@@ -75,6 +75,9 @@ class Auth:
         await self._spend(request, "messages", VISITORS_PER_ADDRESS)
         return self._address(request)
 
+    async def count_upload(self, request: web.Request, caller: Caller, size: int) -> None:
+        await self._host.agent.count_upload(caller, self._address(request), size)
+
     async def link_url(self, request: web.Request) -> str:
         assert self._host.linking
         await self._spend(request, "links")

@@ -38,6 +38,9 @@ class AgentService(Protocol):
         `TurnActive`, `AlreadyAnswered`. Any later failure is the turn's last event.
         """
 
+    async def count_upload(self, caller: Caller, address: str, size: int) -> None:
+        """Charge a file to a visitor's day, before it is stored. Raises `RateLimited` or `InvalidRequest`."""
+
     def resume(self, caller: Caller, turn_id: str) -> AbstractAsyncContextManager[Feed]:
         """Listen again to one of the caller's turns, running or lately finished. Raises `NotFound`."""
 

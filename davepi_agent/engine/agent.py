@@ -97,6 +97,9 @@ class AgentEngine:
             async with relay.following(self._store, topic, turn_id) as feed:
                 yield feed
 
+    async def count_upload(self, caller: Caller, address: str, size: int) -> None:
+        await self._quotas.count_upload(caller, address, size)
+
     async def cancel(self, caller: Caller, turn_id: str) -> None:
         topic = turn_topic(caller.identity, turn_id)
         if turn := self._running.get(topic):
