@@ -96,7 +96,8 @@ async def test_a_turn_that_would_store_too_much_is_told_so_and_still_saved(make_
 async def test_each_attached_file_has_room_of_its_own(make_app, llm):
     app = await make_app(agent_turn_store_mb=0.1)
     files = tuple(Upload.of(f"{n}.txt", f"File {n}. ".encode() + b"word " * 8000) for n in range(4))
-    assert (await ask(app, "Read these", "c", files=files))[-1].text == "ok"
+    assert "too much" not in (await ask(app, "Read these", "c", files=files))[-1].text
+    assert len(await app.store.scan("conversation:")) > 4 and "File 3." in llm.requests[-1].user_text
 
 
 async def test_a_visitors_uploads_count_against_their_day(make_app):
