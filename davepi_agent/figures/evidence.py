@@ -16,7 +16,7 @@ from davepi_agent.core.sources import Reading, Source
 log = logging.getLogger(__name__)
 
 # A longer conversation is read in a thread.
-INLINE_BYTES = 24_000
+INLINE_BYTES = 12_000
 # Only the latest sources keep their rows.
 SAMPLED_SOURCES = 6
 _DIGIT = re.compile(r"\d")
@@ -33,7 +33,7 @@ async def evidence_for(
         from .check import check_figures
 
         try:
-            if size > INLINE_BYTES:
+            if size + len(answer) > INLINE_BYTES:
                 verdict = await asyncio.to_thread(check_figures, answer, tuple(messages), background)
             else:
                 verdict = check_figures(answer, messages, background)

@@ -13,6 +13,7 @@ import orjson
 
 from davepi_agent.core.codec import Json, JsonObject, compact
 from davepi_agent.core.messages import ToolCall, ToolResult, UserMessage
+from davepi_agent.core.parts import UNCONFIRMED, Quote, Text, text_of
 
 from .numerals import figures_in
 
@@ -61,7 +62,12 @@ class Grounds:
     def of_message(cls, message: UserMessage) -> "Grounds":
         if not message.parts:
             return cls.of_text(message.note)
-        grounds = cls.of_text(message.text)
+        # A reply may quote an answer, and the figures that were doubted in it are no surer for that.
+        quoted = (part.text for part in message.parts if isinstance(part, Quote))
+        doubted = "; ".join(line for text in quoted for line in re.findall(rf"{UNCONFIRMED}(.*)", text))
+        said = cls.of_text(text_of(part for part in message.parts if isinstance(part, Text)) if doubted else "")
+        grounds = cls(_typed=set(cls.of_text(doubted).values) - set(said.values))
+        grounds._read_text(message.text)
         # The note beside a person's words gives only the date and their name.
         grounds._read_days(message.note)
         return grounds

@@ -15,10 +15,10 @@ _SPELLINGS = [
     for group, point in (",.", ".,")
 ]
 _NOT_PROSE = re.compile(
-    r"```[a-z]+\n.*?(?:```|\Z)|\]\([^)\s]*\)|https?://\S+|&#\d+;"
+    r"```[a-z]+\n.*?(?:```|\Z)|\]\([^)\s\]]*+\)|https?://\S+|&#\d+;"
     # A word in which a digit follows a letter: a code, an address or an id.
     r"|(?<![A-Za-z0-9_])(?!(?:[A-Z]{3}|Rs)\d+[.,]\d|(?:USD|EUR|GBP|CHF|INR|JPY|Rs|x)\d)"
-    r"\d*+[A-Za-z][A-Za-z_]*+(?:[-_/][A-Z]++)*+[-_]?\d\w*+(?:[-_./@][A-Za-z0-9]++)*+"
+    r"\d*+[A-Za-z][A-Za-z_]*+(?:[-_/][A-Z]++){0,4}+[-_]?\d\w*+(?:[-_./@][A-Za-z0-9]++)*+"
     r"|(?<![\d.,])(?=[\d+(])(?:"
     # Dates, times, telephone numbers and versions.
     r"\d{4}-\d\d(?:-\d\d(?:T[\d:.]++(?:Z|[+-][\d:]++)?)?)?(?!\d)|\d{1,4}([./-])\d\d?\1\d{1,4}(?!,?\d)"

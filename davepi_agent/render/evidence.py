@@ -1,19 +1,22 @@
 """An answer's sources and unconfirmed figures, as JSON, as a short footer, and in full."""
 
+import re
 from collections.abc import Iterator
 from datetime import datetime
 
 from davepi_agent.core.codec import JsonObject
-from davepi_agent.core.parts import Evidence
+from davepi_agent.core.parts import UNCONFIRMED, Evidence
 from davepi_agent.core.sources import Reading, Source
 from davepi_agent.core.writes import fenced
 
 from . import payloads
-from .answers import escaped
+from .escaping import escaped
 from .markdown import open_fence
 from .tables import clip
 
 SHOWN_FIGURES, SHOWN_TABLES, FILTER_WIDTH = 8, 4, 60
+# Slack gives an emoji back as its name.
+_FOOTER = re.compile(rf"(?:⚠\ufe0f?|:warning:) {UNCONFIRMED}|Sources: .* · read \d")
 
 
 def fields(evidence: Evidence) -> JsonObject:
@@ -25,7 +28,7 @@ def warning(evidence: Evidence) -> str:
     if not figures:
         return ""
     more = f"; and {len(figures) - SHOWN_FIGURES} more" * (len(figures) > SHOWN_FIGURES)
-    return f"⚠ Not confirmed by the data: {'; '.join(figures[:SHOWN_FIGURES])}{more}"
+    return f"⚠ {UNCONFIRMED}{'; '.join(figures[:SHOWN_FIGURES])}{more}"
 
 
 def summary(evidence: Evidence) -> str:
@@ -52,6 +55,14 @@ def footer(evidence: Evidence, answer: str = "", hint: str = "") -> str:
         return ""
     fence = open_fence(answer)
     return (f"\n{fence[1]}" if fence else "") + "".join(f"\n\n{text}" for text in lines)
+
+
+def without_footer(answer: str) -> str:
+    """An answer that has come back from a client or a chat, as the model wrote it."""
+    lines = answer.rstrip().split("\n")
+    while lines and (not lines[-1].strip() or _FOOTER.match(lines[-1])):
+        lines.pop()
+    return "\n".join(lines)
 
 
 def in_full(source: Source) -> str:

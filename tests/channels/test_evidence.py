@@ -64,10 +64,22 @@ async def test_an_answer_has_its_footer_its_sources_and_thumbs(stage, llm):
         await chat.rate(ann, answer, up=None)
         assert await shared() == []
         return
-    llm.script(say("Hello, room."))
+    llm.script(say("Hello, room. I count 17."), say("Yes."))
     await chat.say(ann, "Hi", thread="t")
+    await stage.idle()
     await chat.rate(stage.bob, await stage.hears(None, "Hello, room."), up=False)
     await until(lambda: chat.notices(stage.bob) == ["Only the person who asked can rate this answer."])
     await chat.say(stage.bob, "feedback: 👎", thread="t")
     await stage.hears(None, 'Send "feedback: 👍"')
     assert len(await shared()) == 1
+    # The answer above is known to the model, with its footer or without.
+    await chat.say(ann, "Sure?", thread="t")
+    await stage.hears(None, "Yes.")
+    assert "I count" not in llm.requests[-1].user_text
+
+
+async def test_a_reply_does_not_confirm_the_figure_that_it_quotes(stage, llm):
+    llm.script(say("I count 17."), say("Yes, 17."))
+    await stage.exchange(stage.ann, "How many?")
+    await stage.chat.reply(stage.ann, "Sure?")
+    assert (await stage.hears(stage.ann, "Yes, 17.")).text.endswith("Not confirmed by the data: 17")

@@ -78,7 +78,7 @@ async function feedbackViews(rating, signal) {
 async function usageViews(days, signal) {
   const { rows, renders, tokensPerPersonPerDay: limit } = await json(`/usage?days=${days}`, { signal });
   const total = (count) => rows.reduce((sum, row) => sum + count(row), 0).toLocaleString();
-  const allowed = limit ? `Each person may use ${limit.toLocaleString()} tokens a day.` : "AGENT_TOKENS_PER_PERSON_PER_DAY is not set.";
+  const allowed = limit ? `Each person may use ${limit.toLocaleString()} tokens a day.` : "No daily limit is set.";
   const line = h("p", { role: "status" }, `Turns: ${total((row) => row.turns)}. Tokens: ${total((row) => row.inputTokens + row.outputTokens)}. ${allowed}`);
   const download = () =>
     request(`/usage/csv?days=${days}`).then(async (reply) => saveAs("usage.csv", await reply.blob()), ({ message }) => (line.textContent = message));
