@@ -13,6 +13,7 @@ from davepi_agent.core.parts import File, Quote
 from davepi_agent.core.requests import MAX_FILES, ConversationRef, Upload, require_size
 from davepi_agent.core.store import key
 from davepi_agent.core.visuals import Chart
+from davepi_agent.render.evidence import without_footer
 from davepi_agent.render.markdown import plain
 from davepi_agent.render.tables import chart_as_table, monospace
 
@@ -133,7 +134,7 @@ def _unknown(earlier: list[Earlier], known: list[DialogueLine]) -> list[Earlier]
     files = {part.id for line in known for part in line.parts if isinstance(part, File)}
     found = []
     for each in earlier[start:]:
-        text = "" if _gist(each.text[:MESSAGE_LENGTH]) in read else each.text
+        text = "" if _gist(without_footer(each.text)[:MESSAGE_LENGTH]) in read else each.text
         if each.chosen:
             found.append(each)
         elif (new := tuple(file for file in each.files if file.id not in files)) or text:

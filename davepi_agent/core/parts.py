@@ -57,6 +57,10 @@ class File:
     type: Literal["file"] = "file"
 
 
+# Leads the list of such figures wherever an answer is shown as text.
+UNCONFIRMED = "Not confirmed by the data: "
+
+
 @dataclass(frozen=True, slots=True)
 class Evidence:
     """What code can say of an answer, whose last part it is. The model never sees it."""

@@ -8,12 +8,10 @@ from davepi_agent.core.visuals import Table, Visual
 from davepi_agent.core.writes import Card, fenced
 
 from .cells import format_cell, is_numeric
-from .tables import clip
+from .escaping import escaped
+from .evidence import footer
 
 MAX_ROWS = 100
-MAX_CELL_WIDTH = 1000
-# Open WebUI shows entities as they are, and reads \[ to \] as a formula. A ] alone is no markup.
-_MARKUP = re.compile(r"[\\`*\[<~|]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])|\$(?=.*\$)|^[#>]|^[-+](?= )")
 # A renderer fetches these unasked, so a record that talks the model into writing one could send data anywhere.
 _TAGS = "audio|embed|iframe|image|img|link|object|script|source|style|svg|video"
 _FETCHED = re.compile(rf"!(?=\[)|<(?=(?:{_TAGS})[\s/>])", re.IGNORECASE)
@@ -35,7 +33,9 @@ class MarkdownAnswer:
         for event in events:
             if isinstance(event, Token):
                 pieces.append(self._words(event.text))
-            elif isinstance(event, (Done, Failed)):
+            elif isinstance(event, Done):
+                pieces.append(self._held + footer(event.evidence, event.text))
+            elif isinstance(event, Failed):
                 pieces.append(self._held)
             elif isinstance(event, Rendered):
                 pieces.append(self._block(await self._show(event.visual)))
@@ -55,11 +55,6 @@ class MarkdownAnswer:
         before, self._held = self._held + "\n\n" * self._begun, ""
         self._begun = self._after_block = True
         return before + markdown
-
-
-def escaped(text: str) -> str:
-    """`text` on one line, with nothing that a renderer takes for markup."""
-    return _MARKUP.sub(r"\\\g<0>", clip(text, MAX_CELL_WIDTH))
 
 
 def markdown_table(table: Table, csv_url: str = "") -> str:

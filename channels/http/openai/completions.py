@@ -19,7 +19,9 @@ from davepi_agent.core.messages import DialogueLine
 from davepi_agent.core.requests import MAX_FILES, ConversationRef, TurnRequest
 from davepi_agent.core.store import key
 from davepi_agent.core.visuals import Table, Visual
-from davepi_agent.render.answers import MAX_ROWS, MarkdownAnswer, captioned, escaped, markdown_table
+from davepi_agent.render.answers import MAX_ROWS, MarkdownAnswer, captioned, markdown_table
+from davepi_agent.render.escaping import escaped
+from davepi_agent.render.evidence import without_footer
 from davepi_agent.render.tables import chart_as_table
 
 from ..api.streams import TURN_HEADER, event_stream
@@ -61,7 +63,9 @@ class Completions:
         body, chat = await _read(request, MAX_BODY_BYTES if caller.kind == "visitor" else BODY_BYTES)
         _require_model(body.model)
         # An empty line would be refused by some models.
-        history = tuple(DialogueLine.of(line.role, line.text.strip() or "(no text)") for line in chat.earlier)
+        history = tuple(
+            DialogueLine.of(line.role, without_footer(line.text).strip() or "(no text)") for line in chat.earlier
+        )
         address = await self._auth.count_message(request, caller)
         asked = TurnRequest(caller, chat.question.text, history=history, resumable=False, address=address)
         if chat.is_task or body.model == TASK_MODEL or request.headers.get(TASK_HEADER):

@@ -170,6 +170,15 @@ async def test_a_client_that_connects_during_an_outage_is_still_offered_sql(serv
         assert "503" in await text(client, "query_results", COUNT, failed=True)
 
 
+async def test_definitions_are_described_and_can_be_queried(serve, tmp_path):
+    entry = 'name = "won_deals"\ndescription = "Deals we won"\nsql = "SELECT * FROM deal WHERE stage = \'won\'"'
+    (tmp_path / "agent.toml").write_text(f"[[definition]]\n{entry}")
+    async with connected(await serve(), "auto") as client:
+        assert "Deals we won" in await text(client, "describe_data")
+        stages = await text(client, "query_results", {"sql": "SELECT DISTINCT stage FROM won_deals"})
+        assert json.loads(stages)["results"] == [{"stage": "won"}]
+
+
 async def test_visitors_are_refused_and_a_session_is_its_openers(serve):
     named = {"agent_http_token": "secret-token", "agent_http_user_header": "X-User"}
     http = await serve(agent_http_public=True, agent_public_uses_bearer=True, agent_rate_limit_per_minute=1, **named)

@@ -72,7 +72,8 @@ async def test_the_sdk_lists_the_model_and_gets_whole_and_streamed_answers(sdk, 
     earlier = [{"role": "system", "content": "Answer in German."}, user("hi"), assistant("Hello")]
     tools = [{"type": "function", "function": {"name": "theirs"}}]
     reply = await client.create(*earlier, user("Deals?"), temperature=0.2, tools=tools)
-    assert (reply.choices[0].message.content, reply.choices[0].finish_reason) == ("One deal!", "stop")
+    assert reply.choices[0].message.content.startswith("One deal!\n\nSources: deal")
+    assert reply.choices[0].finish_reason == "stop"
     assert reply.usage.total_tokens == reply.usage.prompt_tokens + reply.usage.completion_tokens > 0
     assert [text for _, text in llm.requests[0].messages[:2]] == ["hi", "Hello"]
     assert "Answer in German." in llm.requests[0].user_text and "German" not in llm.requests[0].system
@@ -82,7 +83,8 @@ async def test_the_sdk_lists_the_model_and_gets_whole_and_streamed_answers(sdk, 
         chunks = [event.chunk async for event in stream if event.type == "chunk"]
         whole = await stream.get_final_completion()
     assert chunks[0].choices[0].delta.role == "assistant" and chunks[-1].usage.total_tokens > 0
-    assert (whole.choices[0].message.content, whole.choices[0].message.tool_calls) == ("One deal!", None)
+    assert whole.choices[0].message.content.startswith("One deal!\n\nSources: deal")
+    assert whole.choices[0].message.tool_calls is None
     assert (await client.http.json("/conversations"))["conversations"] == []
 
 
@@ -93,10 +95,10 @@ async def test_a_chat_keeps_its_results_until_it_is_edited(sdk, llm):
     llm.script(call("query_results", {"sql": "SELECT count(*) AS n FROM r1"}), say("Counted."))
     await client.text(user("Deals?"), assistant(answer.strip()), user("How many?"))
     assert json.loads(llm.requests[-1].tool_results[0])["results"][0]["n"] > 0
-    for answered in (answer, "Edited."):
+    for answered, heard in ((answer, "Many."), ("Edited.", "Edited.")):
         await client.text(user("Deals?"), assistant(answered), user("Again?"))
         assert [role for role, _ in llm.requests[-1].messages] == ["user", "assistant", "user"]
-        assert llm.requests[-1].messages[1][1] == answered.strip()
+        assert llm.requests[-1].messages[1][1] == heard
 
 
 async def test_tables_are_markdown_and_charts_are_links_that_expire(sdk, llm, monkeypatch):
@@ -125,7 +127,7 @@ async def test_the_models_words_load_nothing_and_fit_a_line(sdk, llm):
     llm.script(say(["Hi!", "[a](http://x.invalid/1) <i", "mg src=x> ![b][c] 1<a!"], gap=0.01), say("\x01" * 90_000))
     text = await client.text(user("hi"), stream=True)
     assert "<img" not in MARKDOWN.render(f"{text}\n\n[c]: http://x.invalid/2")
-    assert text.replace("\u2060", "") == "Hi![a](http://x.invalid/1) <img src=x> ![b][c] 1<a!"
+    assert text.replace("\u2060", "").partition("\n\n")[0] == "Hi![a](http://x.invalid/1) <img src=x> ![b][c] 1<a!"
     body = {"model": MODEL, "messages": [user("hi")], "stream": True}
     lines = (await (await client.http.post("/v1/chat/completions", json=body)).read()).splitlines()
     assert max(map(len, lines)) < 2**17 and lines[-2] == b"data: [DONE]"
@@ -258,3 +260,10 @@ async def test_an_approved_change_is_saved_though_the_client_leaves(sdk, llm, ba
     await until(lambda: not client.http.app.agent.running)
     release.set()
     await until(lambda: writes(backend) == ["create_account"] * 2)
+
+
+async def test_a_figure_without_ground_is_marked_except_in_a_title(sdk, llm):
+    client = await sdk()
+    llm.script(*[say("We made $98,765.")] * 2)
+    assert "Not confirmed by the data: $98,765" in await client.text(user("Revenue?"), stream=True)
+    assert await client.text(user("### Task:\nName this chat")) == "We made $98,765."
