@@ -11,7 +11,7 @@ pytestmark = pytest.mark.timeout(400)
 
 async def execute(folder, **options):
     require_redis()
-    await (run := Run(seed=1, limit_seconds=360, **options)).execute(folder)
+    await (run := Run(seed=1, limit_seconds=360, wait_seconds=2.5, **options)).execute(folder)
     return run
 
 

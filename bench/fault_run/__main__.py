@@ -58,7 +58,7 @@ def main():
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the logs and Redis's files")
     options = parser.parse_args()
     # So that the replicas and Redis are stopped too.
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     run, began = (
         Run(options.seed, options.turns, without=options.without, limit_seconds=options.limit),
         time.monotonic(),

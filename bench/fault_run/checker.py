@@ -9,6 +9,8 @@ from .script import SECRET, TAG
 
 # Logged with a traceback, and handled: Telegram's error page.
 EXPECTED_TRACES = re.compile(r"Can not load invalid JSON")
+# Follows an answer that was stopped, even if it had just reached its last word.
+CUT_OFF = "\n\n(Cut off here."
 
 
 def notice_share(script):
@@ -64,7 +66,7 @@ def transcripts(script, lines_of, where):
         for conversation, lines in conversations.items():
             texts = [line["content"] for line in lines]
             for question, answer in itertools.pairwise(texts):
-                questions[person, conversation, answer].append(question)
+                questions[person, conversation, answer.partition(CUT_OFF)[0]].append(question)
             yield from _foreign(script, person, "\n".join(texts), where)
     for message in script.messages.values():
         for answer in message.answers if message.person in lines_of else ():

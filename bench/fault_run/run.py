@@ -23,9 +23,8 @@ SETTINGS = {
     "agent_key": "fault-run",
     "agent_http_port": 0,
     "agent_rate_limit_per_minute": 0,
-    "agent_approval_timeout_ms": 4000,
     "agent_shutdown_seconds": 1,
-    "llm_timeout_seconds": 3,
+    "agent_turn_timeout_seconds": 100,
     "llm_context_tokens": 8000,
 }
 
@@ -39,6 +38,9 @@ class Run:
     replicas: int = 3
     # The turns between two outages. 0: none.
     outage_every: int = 150
+    # How long the replicas wait for a silent model, and twice as long for a decision. On a busy machine, a shorter
+    # time would count the run's own slowness as the product's failures.
+    wait_seconds: float = 10
     # The share of turns that may end in a notice of failure.
     most_notices: float = 0.1
     without: tuple = ()
@@ -65,7 +67,11 @@ class Run:
         world, self._redis = self.world, RedisServer(folder, sync="always")
         world.running.push_async_callback(self._redis.kill)
         await self._redis.start()
-        world.settings |= SETTINGS | {"store_url": self._redis.url}
+        world.settings |= SETTINGS | {
+            "store_url": self._redis.url,
+            "llm_timeout_seconds": self.wait_seconds,
+            "agent_approval_timeout_ms": int(self.wait_seconds * 2000),
+        }
         await world.start()
         for traffic in self._traffic:
             await traffic.prepare()

@@ -23,8 +23,8 @@ RETRY_SECONDS = 0.2
 # An idle line is tested this often: a connection that a network dropped says nothing.
 PING_SECONDS = 2.0
 BATCH = 256
-# How long commands wait for a line that is down. It outlasts a restart of Redis, and is well within a lease.
-PATIENCE_SECONDS = 5.0
+# How long commands wait for a line that is down. It outlasts a restart of Redis, and a lease outlasts it.
+PATIENCE_SECONDS = 7.0
 REPEATABLE = frozenset({"GET", "LRANGE", "ZREVRANGEBYSCORE", "SCAN", "SUBSCRIBE"})
 
 

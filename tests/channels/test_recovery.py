@@ -5,7 +5,7 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from davepi_agent.core.errors import LeaseLost
+from davepi_agent.core.errors import LeaseLost, Unavailable
 from tests.channels.contract import copy_as_after_a_crash
 from tests.channels.slack.harness import SlackHarness
 from tests.channels.stage import Stage, words
@@ -45,18 +45,25 @@ async def test_a_reply_that_breaks_off_starts_again(make_app, llm):
 
 async def test_a_chat_shows_only_the_reply_that_ended(stage, llm):
     await stage.start()
-    llm.script(say("The total is 1 so far ") + hold(go := asyncio.Event()) + cut(), say("It comes to 12."))
+    llm.script(say("The total is 1 so far ") + hold(go := asyncio.Event()) + cut(), say("It comes to nothing."))
     await stage.chat.say(stage.ann, "Total?")
     await until(lambda: llm.active)
     go.set()
     await stage.idle()
-    assert words(stage.chat.private(stage.ann)) == "It comes to 12."
+    assert words(stage.chat.private(stage.ann)) == "It comes to nothing."
 
 
 async def test_an_answer_that_cannot_be_saved_is_not_shown(stage, monkeypatch):
     await stage.start()
     monkeypatch.setattr(stage.app.agent.conversations, "close", AsyncMock(side_effect=LeaseLost()))
     assert words(await stage.exchange(stage.ann, "Hello")) == "This was interrupted. Please ask again."
+
+
+async def test_a_message_waits_out_an_outage_of_redis(stage, redis, monkeypatch):
+    await stage.start(store_url=redis.url)
+    conversations = stage.app.agent.conversations
+    monkeypatch.setattr(conversations, "revision", AsyncMock(side_effect=[Unavailable("It is down."), ""]))
+    assert words(await stage.exchange(stage.ann, "Hello")) == "ok"
 
 
 async def test_a_turn_that_has_written_is_not_run_again(stage, llm, backend):

@@ -10,7 +10,7 @@ from ..script import ANSWER, TAG
 
 # The share of messages that the platform delivers a second time.
 REPEATED = 0.2
-LOOK_SECONDS = 0.05
+LOOK_SECONDS = 0.2
 # A question that met an ended link is taken up again once its sender has signed in.
 RELINK_SECONDS = 20
 # Messages that do not end a turn: half an answer, those about an approval or a link, and cards.
@@ -84,8 +84,9 @@ class ChatPerson(Person):
         # A card has a field's old text, and then the new.
         named = TAG.findall(text)
         message = self.script.messages[named[-1]] if named else self._latest
-        if ANSWER.fullmatch(text):
-            message.answers[text] += 1
+        # Its sources may follow it.
+        if answer := ANSWER.match(text):
+            message.answers[answer[0]] += 1
         elif QUESTION.match(text) and (shown.buttons or TYPED_APPROVAL.search(text)):
             await self._decide(message, shown)
         elif not PASSING.match(text):

@@ -23,15 +23,15 @@ class InSlackRoom(SlackPerson):
 
 
 class InTelegramGroup(TelegramPerson):
-    group, _asked = "telegram group", 0
+    group, _asked = "telegram group", frozenset()
 
     def address(self, text):
         event = self.world.telegram.message(int(self.user), f"@{BOT['username']} {text}", GROUP)
-        self._asked = event["message_id"]
+        self._asked |= {event["message_id"]}
         return event, str(GROUP)
 
     def chat(self):
-        return [*super().chat(), *(sent for sent in self.world.telegram.messages[GROUP] if sent.quotes == self._asked)]
+        return [*super().chat(), *(sent for sent in self.world.telegram.messages[GROUP] if sent.quotes in self._asked)]
 
 
 class Rooms(Traffic):

@@ -31,7 +31,7 @@ class Digest:
     first: int = 0
 
     def reports(self):
-        return [post for post in self.posts[self.first :] if ANSWER.fullmatch(post.text)]
+        return [post for post in self.posts[self.first :] if ANSWER.match(post.text)]
 
 
 class Schedules(Traffic):

@@ -80,6 +80,8 @@ class WebPerson(Person):
                 async with self.http.get(path, headers={"Last-Event-ID": last}) as resumed:
                     if resumed.status == 404:
                         return
+                    if resumed.status == 401:
+                        await self.sign_in((await resumed.json())["error"]["linkUrl"])
                     last = await self._read(message, resumed, last)
 
     async def _read(self, message, response, last):

@@ -9,6 +9,8 @@ from collections.abc import AsyncIterator, Coroutine, Iterable
 from types import ModuleType
 from typing import Any, TypeVar
 
+from ..errors import LeaseLost, Unavailable
+
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 # The SDKs share packages with import cycles, which two threads importing at once can find half made.
@@ -36,6 +38,14 @@ async def together(jobs: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
     return [task.result() for task in tasks]
+
+
+async def result_of(work: asyncio.Future[T]) -> T:
+    """As `asyncio.shield`, which logs a traceback if the work fails after its waiter has gone. This does not."""
+    if not work.done():
+        work.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await asyncio.wait([work])
+    return work.result()
 
 
 @contextlib.asynccontextmanager
@@ -71,5 +81,8 @@ class Tasks:
 
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)
-        if not task.cancelled() and task.exception():
-            log.error("A background task failed", exc_info=task.exception())
+        error = None if task.cancelled() else task.exception()
+        if isinstance(error, (Unavailable, LeaseLost)):
+            log.warning("A background task met an outage: %s", error)
+        elif error:
+            log.error("A background task failed", exc_info=error)
