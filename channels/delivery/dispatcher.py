@@ -156,6 +156,9 @@ class Dispatcher:
                 message, str(error)
             )
         except AgentError as error:
+            # It stays in the inbox, for when Redis is back or for a replica that is not stopping.
+            if isinstance(error, Unavailable) and self._host.store.shared:
+                raise
             await self._outbox.tell(message, str(error))
         except PlatformError as error:
             self._outbox.lost(error)

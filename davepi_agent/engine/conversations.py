@@ -12,7 +12,7 @@ from cachetools import LRUCache
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.codec import encode
 from davepi_agent.core.concurrency.leases import Lease, holding
-from davepi_agent.core.concurrency.tasks import together
+from davepi_agent.core.concurrency.tasks import result_of, together
 from davepi_agent.core.conversations import PREVIEW_LENGTH, RunningTurn, Summary, export_key
 from davepi_agent.core.errors import NotFound, TurnActive
 from davepi_agent.core.messages import AssistantMessage, DialogueLine, Message, ToolResults, dialogue
@@ -282,10 +282,9 @@ class StoredConversations:
         items = list(map(encode_message, unsaved))
         appending = asyncio.create_task(self.store.append(f"{ref.key}:messages", items, self.lifetime(ref), fence))
         try:
-            await asyncio.shield(appending)
+            await result_of(appending)
         except BaseException:
             # The next append finds out from the store what became of it, so its error needs no other reader.
-            appending.add_done_callback(lambda done: done.cancelled() or done.exception())
             transcript.unsaved[:0] = unsaved
             conversation.in_doubt = appending
             raise

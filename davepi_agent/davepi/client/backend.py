@@ -11,7 +11,7 @@ import orjson
 
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.codec import Json, JsonObject
-from davepi_agent.core.concurrency.tasks import Tasks, import_late
+from davepi_agent.core.concurrency.tasks import Tasks, import_late, result_of
 from davepi_agent.core.errors import BackendError, BackendUnauthorized, ToolError
 
 from .batches import Batches, Forbidden, check_status
@@ -165,7 +165,7 @@ class Backend:
         if self._opened is None:
             self._opened = asyncio.get_running_loop().create_future()
             self._tasks.spawn(self._hold_session(self._opened))
-        return self._opened.result() if self._opened.done() else await asyncio.shield(self._opened)
+        return await result_of(self._opened)
 
     async def _hold_session(self, opened: "asyncio.Future[McpSession]") -> None:
         try:
