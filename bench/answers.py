@@ -1,122 +1,131 @@
-"""What a chart and a table cost against a real dAvePi, with a scripted model, and whether every figure is exact.
+"""What a chart, a table and a query cost against a real dAvePi, with a scripted model, and whether each is exact.
 
-    DAVEPI_REAL_URL=http://localhost:5050 DAVEPI_REAL_KEYS=dpk_one,dpk_two python -m bench.answers
+    DAVEPI_REAL_URL=http://localhost:5050 DAVEPI_REAL_KEYS=dpk_one,dpk_two python -m bench.answers [RUNS]
 
-Each key is one tenant with deals, such as 300 and 10,000 of them. The figures are checked against rows read over REST.
+Each key is one tenant whose deals are in one currency, such as 300 and 100,000 of them. CPU and memory are for this
+process and its query worker together, so they include the scripted model.
 """
 
 import asyncio
-import csv
-import io
+import contextlib
 import os
 import statistics
+import sys
 import time
 from collections import Counter
 from decimal import Decimal
 
 import aiohttp
+import psutil
 
 from davepi_agent.app.application import App
 from davepi_agent.app.environment import Environment
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.events import Done, Rendered
+from davepi_agent.core.events import Done, Rendered, ToolReturned
 from davepi_agent.core.requests import TurnRequest
 from tests.fakes.llm import FakeLLM, call, say
 
 CALLER = Caller("operator", "bench", "local")
-RUNS = 5
-CHART = {"source": "r1", "kind": "bar", "x": "stage", "y": "amount", "aggregate": "sum"}
+TOTALS = "SELECT stage, sum(amount) AS amount FROM deal GROUP BY stage"
 QUESTIONS = {
-    "pipeline by stage as a chart": ("render_chart", CHART),
-    "all deals as a table": ("render_table", {"source": "r1"}),
+    "a query": ("query_results", {"sql": TOTALS}),
+    "a chart": ("render_chart", {"sql": TOTALS, "kind": "bar", "x": "stage", "y": "amount"}),
+    "a table": ("render_table", {"sql": "SELECT title, stage, amount FROM deal"}),
 }
 
 
-async def read_deals(url, key):
-    deals = []
-    async with aiohttp.ClientSession(url, headers={"Authorization": f"Bearer {key}"}, raise_for_status=True) as rest:
-        page = 1
-        while page:
-            async with rest.get("/api/v1/deal", params={"__page": page, "__sort": "_id:asc"}) as response:
-                body = await response.json()
-            deals += body["results"]
-            page = body.get("nextPage")
-    return deals
+def totals_of(rows):
+    totals = Counter()
+    for row in rows:
+        totals[row["stage"]] += Decimal(str(row["amount"]))
+    return totals
 
 
-async def is_exact(app, visual, deals):
-    if visual.type == "chart":
-        totals = Counter()
-        for deal in deals:
-            totals[deal["stage"]] += Decimal(str(deal["amount"]))
-        return dict(zip(visual.labels, map(Decimal, map(str, visual.series[0].values)), strict=True)) == totals
-    export = await app.exports.read(CALLER, visual.export_id)
-    rows = csv.DictReader(io.StringIO(export.decode("utf-8-sig")))
-    shown = Counter((row["Title"], row["Amount"], row["Stage"]) for row in rows)
-    return visual.total_rows == len(deals) and shown == Counter(
-        (d["title"], str(d["amount"]), d["stage"]) for d in deals
-    )
+async def read_totals(url, key):
+    """The number of deals, and their totals by stage, read without the agent."""
+    totals, count, after = Counter(), 0, "0" * 24
+    async with aiohttp.ClientSession(url, headers={"Authorization": f"Bearer {key}"}, raise_for_status=True) as http:
+        while True:
+            page = f'filter:{{_operators:{{_id:{{gt:"{after}"}}}}}},sort:_ID_ASC,limit:5000'
+            async with http.post(
+                "/graphql/", json={"query": f"{{dealMany({page}){{_id stage amount deletedAt}}}}"}
+            ) as reply:
+                deals = (await reply.json())["data"]["dealMany"]
+            if not deals:
+                return count, totals
+            live = [deal for deal in deals if not deal["deletedAt"]]
+            totals.update(totals_of(live))
+            count, after = count + len(live), deals[-1]["_id"]
 
 
-def count_requests(app):
-    """A list that gains an item for each request to the backend's tools."""
-    http, sent = app.davepi.backend.http, []
-    request = http.request
+async def shown_totals(app, events):
+    visual = next((event.visual for event in events if isinstance(event, Rendered)), None)
+    if visual is None:
+        return totals_of(next(event.value for event in events if isinstance(event, ToolReturned))["results"])
+    if visual.type == "table":
+        return totals_of((await app.exports.rows(CALLER, visual.export_id))[1])
+    return totals_of({"stage": x, "amount": y} for x, y in zip(visual.labels, visual.series[0].values, strict=True))
 
-    async def counted(method, path, *args, **options):
-        sent.extend([path] * (path != "/_describe"))
-        return await request(method, path, *args, **options)
 
-    http.request = counted
-    return sent
+def cpu_seconds():
+    me = psutil.Process()
+    ended = me.cpu_times().children_user + me.cpu_times().children_system
+    return time.process_time() + ended + sum(sum(child.cpu_times()[:2]) for child in me.children())
+
+
+async def watch_memory(peaks):
+    me = psutil.Process()
+    while True:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            peaks.append(sum(each.memory_info().rss for each in (me, *me.children())))
+        await asyncio.sleep(0.05)
 
 
 async def ask(app, llm, question):
     llm.requests.clear()
-    llm.script(
-        call("call_tool", {"name": "list_deal", "arguments": {}}), call(*QUESTIONS[question]), say("Here it is.")
-    )
+    llm.script(call(*QUESTIONS[question]), say("Here it is."))
     async with app.agent.turn(TurnRequest(CALLER, question)) as feed:
         events = [event async for event in feed]
     assert isinstance(events[-1], Done), events[-1]
-    return next(event.visual for event in events if isinstance(event, Rendered))
+    return events
 
 
-async def measure(url, key, llm):
-    deals = await read_deals(url, key)
+async def measure(url, key, llm, runs):
+    count, totals = await read_totals(url, key)
     settings = llm.settings() | {"davepi_url": url, "davepi_bearer": key, "store_url": "memory:"}
-    app = await App.create(Environment(settings, env_file=None))
-    sent, exact = count_requests(app), True
+    app = await App.create(Environment(settings | {"agent_rate_limit_per_minute": 0}, env_file=None))
+    all_exact = True
     try:
         for question in QUESTIONS:
-            await ask(app, llm, question)
-            seconds = []
-            for _ in range(RUNS):
-                sent.clear()
+            watcher = asyncio.create_task(watch_memory(peaks := []))
+            exact = await shown_totals(app, await ask(app, llm, question)) == totals
+            watcher.cancel()
+            seconds, cpu = [], cpu_seconds()
+            for _ in range(runs):
                 started = time.perf_counter()
-                visual = await ask(app, llm, question)
+                await ask(app, llm, question)
                 seconds.append(time.perf_counter() - started)
-                exact &= await is_exact(app, visual, deals)
-            prompt = sum(request.size for request in llm.requests)
+            prompt, median = sum(request.size for request in llm.requests), statistics.median(seconds)
             print(
-                f"| {question} | {len(deals):,} | {len(llm.requests)} | {prompt:,} | {len(sent)} "
-                f"| {statistics.median(seconds) * 1000:,.0f} | {'yes' if exact else 'NO'} |"
+                f"| {question} | {count:,} | {len(llm.requests)} | {prompt:,} | {median * 1000:,.0f} "
+                f"| {(cpu_seconds() - cpu) / runs * 1000:,.0f} | {max(peaks) / 1e6:.0f} | {'yes' if exact else 'NO'} |"
             )
+            all_exact &= exact
     finally:
         await app.close()
-    return exact
+    return all_exact
 
 
-async def main():
+async def main(runs=5):
     llm = await FakeLLM().start()
     print(
-        "| Question | Deals | Model calls | Prompt bytes | Backend requests | Median ms | Exact |\n" + "|---" * 7 + "|"
+        "| Question | Deals | Model calls | Prompt bytes | Median ms | CPU ms | Peak MB | Exact |\n" + "|---" * 8 + "|"
     )
     url, keys = os.environ["DAVEPI_REAL_URL"], os.environ["DAVEPI_REAL_KEYS"].split(",")
-    exact = [await measure(url, key, llm) for key in keys]
+    exact = [await measure(url, key, llm, runs) for key in keys]
     await llm.stop()
     return 0 if all(exact) else 1
 
 
 if __name__ == "__main__":
-    raise SystemExit(asyncio.run(main()))
+    raise SystemExit(asyncio.run(main(*map(int, sys.argv[1:]))))

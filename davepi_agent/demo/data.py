@@ -46,6 +46,7 @@ OFFERS = (
     ("Barista training", 1200),
     ("Full bar fit-out", 32000),
 )
+FOREIGN_DEALS = (("EUR", 12_400.5), ("eur", 8_150), ("JPY", 1_850_000), ("usd", 6_200), ("EUR", 3_999.99))
 OPEN_STAGES = {"lead": 4, "qualified": 3, "proposal": 2, "negotiation": 1}
 FAULTS = (
     ("Machine leaks water", "Water pools under the drip tray overnight."),
@@ -77,7 +78,7 @@ SKILLS = (
 )
 
 
-def seed(backend: SampleBackend, user: User, deals: int = 300) -> None:
+def seed(backend: SampleBackend, user: User, deals: int = 300, untidy: bool = False) -> None:
     """Give the user accounts, contacts, products, tickets and that many deals, and the agent its persona."""
     business = _Business(backend, user)
     business.add_products()
@@ -87,6 +88,8 @@ def seed(backend: SampleBackend, user: User, deals: int = 300) -> None:
     for _ in range(deals):
         business.add_deal(business.random.choice(accounts))
     business.add_agent()
+    if untidy:
+        business.add_untidy(accounts)
 
 
 class _Business:
@@ -142,6 +145,26 @@ class _Business:
             reporterId=self._contacts[account],
             **({} if is_open else {"resolvedAt": self._days_ago(age - self.random.randint(1, 5))}),
         )
+
+    def add_untidy(self, accounts: list[str]) -> None:
+        """What real data gathers: other currencies and spellings, days among times, gaps and deleted records."""
+        abroad = self.add_account("MÜLLER Kaffeehaus")
+        for number, (currency, amount) in enumerate(FOREIGN_DEALS):
+            account, age = accounts[number] if currency == "usd" else abroad, 20 + 45 * number
+            day = self._days_ago(age).date().isoformat()
+            sold = {"title": f"Yearly bean supply for {self._names[account]}", "amount": amount, "currency": currency}
+            dates = {"expectedCloseAt": day, "closedAt": day if number % 2 else self._days_ago(age)}
+            deal = self._add("deal", age + 30, parentAccountId=account, stage="won", **sold, **dates)
+            for kind in ("call", "meeting"):
+                self._add(
+                    "activity", age + 5, type=kind, subject="Tasting", dealId=deal, occurredAt=self._days_ago(age + 5)
+                )
+        mistake = {"title": "Entered twice", "amount": 99_000, "stage": "won", "deletedAt": self._days_ago(9)}
+        self._add("deal", 10, parentAccountId=abroad, **mistake)
+        for age, (status, assignee) in enumerate((("reopened", "Maya"), ("reopened", None), ("open", None)), 1):
+            title, body = FAULTS[age]
+            people = {"assigneeId": assignee, "reporterId": self._contacts[abroad]}
+            self._add("ticket", age, title=f"{title} at {self._names[abroad]}", body=body, status=status, **people)
 
     def add_agent(self) -> None:
         self._add("agentPersona", 30, agentKey=AGENT_KEY, **PERSONA)

@@ -2,10 +2,9 @@ import csv
 import io
 from collections import Counter
 
-from davepi_agent.render.cells import format_cell
 from davepi_agent.render.charts import vega_lite
 from tests.fakes.llm import call, say
-from tests.tools.asking import add_sales, chart, listing, sql, table, use
+from tests.tools.asking import add_sales, answers, cells, chart, listing, sql, table, use
 from tests.turns import OPERATOR, ask, of
 
 SALES = listing("sale")
@@ -15,15 +14,25 @@ def figures(drawn):
     return {series.name: list(zip(drawn.labels, series.values, strict=True)) for series in drawn.series}
 
 
-async def test_the_pipeline_chart_is_exact_in_three_model_calls(make_app, llm, backend):
-    outcome = await use(await make_app(), llm, listing(), chart(x="stage", y="amount", aggregate="sum"))
+async def test_the_pipeline_chart_is_exact_in_two_model_calls(make_app, llm, backend):
+    query = "SELECT stage, sum(amount) AS total FROM deal GROUP BY 1 ORDER BY 2"
+    outcome = await use(
+        await make_app(), llm, ("render_chart", {"sql": query, "kind": "bar", "x": "stage", "y": "total"})
+    )
     totals = Counter()
     for deal in backend.rows("deal"):
         totals[deal["stage"]] += deal["amount"]
-    assert figures(outcome.visuals[0]) == {"Total amount": totals.most_common()}
-    assert outcome.last == {"shown": "chart", "fromRows": 300, "currency": "USD", "figures": {"Total amount": totals}}
-    assert len(llm.requests) == 3
-    assert sum(request.size for request in llm.requests) < 60_000
+    stages = ["lead", "qualified", "proposal", "negotiation", "won", "lost"]
+    assert figures(outcome.visuals[0]) == {"Total": [(stage, totals[stage]) for stage in stages]}
+    assert outcome.last == {
+        "shown": "chart",
+        "fromRows": 6,
+        "currency": "USD",
+        "handle": "r1",
+        "figures": {"Total": totals},
+    }
+    assert len(llm.requests) == 2
+    assert sum(request.size for request in llm.requests) < 22_000
 
 
 async def test_a_long_table_shows_its_first_rows_and_exports_all(make_app, llm, backend, owner):
@@ -37,7 +46,8 @@ async def test_a_long_table_shows_its_first_rows_and_exports_all(make_app, llm, 
     header, *rows = csv.reader(io.StringIO(export.decode("utf-8-sig")))
     assert header == ["Name", "Sum", "Currency"]
     assert rows == [[f"'=n{n}", str(n), "EUR"] for n in range(620)]
-    assert outcome.last == {"shown": "table", "totalRows": 620, "columns": ["name", "amount"]}
+    assert outcome.last["notes"] == [shown.note]
+    assert "first 500 of 620" in shown.note
 
 
 async def test_default_columns_are_readable_and_name_related_records(make_app, llm):
@@ -59,7 +69,8 @@ async def test_inline_rows(make_app, llm):
     rows = [{"year": 2026, "in": 0.1, "out": 2}, {"year": 2025, "in": 3}, {"year": 2026, "in": 0.2}]
     plot = {"rows": rows, "kind": "line", "x": "year", "y": ["in", "out"], "aggregate": "sum"}
     shown, drawn = (await use(await make_app(), llm, ("render_table", {"rows": rows}), ("render_chart", plot))).visuals
-    assert [column.kind for column in shown.columns] == ["text", "number", "number"]
+    assert [column.kind for column in shown.columns] == ["number", "number", "number"]
+    assert cells(shown, "year") == ["2026", "2025", "2026"]
     assert figures(drawn) == {"In": [("2025", 3), ("2026", 0.3)], "Out": [("2025", 0), ("2026", 2)]}
 
 
@@ -72,28 +83,64 @@ async def test_timestamps_are_grouped_by_the_local_day(make_app, llm, backend, o
     assert "left out" in drawn.note
 
 
-async def test_a_chart_of_mixed_currencies_has_no_symbol(make_app, llm, backend, owner):
-    add_sales(backend, owner, {"name": "a", "amount": 1, "currency": "EUR"}, {"name": "a", "amount": 2})
-    outcome = await use(
+async def test_a_chart_never_adds_currencies_or_repeated_rows(make_app, llm, backend, owner):
+    add_sales(backend, owner, {"name": "a", "amount": 1, "currency": "EUR"}, {"name": "A", "amount": 2})
+    total = {"kind": "bar", "x": "name", "y": "amount", "aggregate": "sum"}
+    twice = "SELECT a.name, a.amount FROM sale a, sale b WHERE a.currency = 'eur'"
+    outcome = await answers(
         await make_app(),
         llm,
-        SALES,
-        chart(x="name", y="amount", aggregate="sum"),
-        listing("sale", filter={"currency": "EUR"}),
-        chart("r2", x="name", y="amount"),
+        chart("sale", **total),
+        ("render_chart", total | {"sql": twice}),
+        chart("sale", "pie", x="currency", y="amount"),
+        chart("sale", **total, series="currency"),
     )
-    assert [drawn.currency for drawn in outcome.visuals] == ["", "EUR"]
-    assert outcome.results[1]["notes"] == [outcome.visuals[0].note]
-    assert "Mixed currencies (EUR, USD)" in outcome.visuals[0].note
+    mixed, repeated, pie, apart = outcome.results
+    assert "different currencies (EUR, USD)" in mixed and "more than once" in repeated and "pie" in pie
+    [drawn] = outcome.visuals
+    assert (drawn.currency, drawn.additive, apart["notes"]) == ("", False, [drawn.note])
+    assert "Mixed currencies (EUR, USD)" in drawn.note
+    assert figures(drawn) == {"EUR": [("a", 1)], "(none)": [("a", 2)]}
 
 
-async def test_weeks_are_not_drawn_as_months(make_app, llm, backend, owner):
-    add_sales(backend, owner, {"at": "2026-03-03"}, {"at": "2026-01-13"})
-    periods = sql("SELECT strftime('%Y-%W', at) week, strftime('%Y-%m', at) month, 1 n FROM r1")
-    plots = (chart("r2", "line", x=x, y="n") for x in ("week", "month"))
-    weeks, months = (await use(await make_app(), llm, SALES, periods, *plots)).visuals
-    assert (weeks.scale, weeks.labels) == ("category", ("2026-02", "2026-09"))
-    assert (months.scale, months.labels) == ("time", ("2026-01", "2026-03"))
+async def test_an_axis_follows_its_columns_type(make_app, llm, backend, owner):
+    add_sales(backend, owner, *({"at": at, "amount": 5} for at in ("2026-07-03", "2026-01-13T15:00:00Z")))
+
+    def grouped(x, y="count(*)"):
+        return "render_chart", {"sql": f"SELECT {x} x, {y} y FROM sale GROUP BY 1", "kind": "line", "x": "x", "y": "y"}
+
+    def given(*xs, kind="line", **more):
+        rows = [{"x": x, "y": at + 1} for at, x in enumerate(xs)]
+        return "render_chart", {"rows": rows, "kind": kind, "x": "x", "y": "y"} | more
+
+    months = [f"2026-0{month}" for month in range(1, 8)]
+    hours = ["2026-03-08 01:00", "2026-03-08 03:00", "2026-03-08 04:00", "2026-03-08 05:00"]
+    cases = [
+        (grouped("date_trunc('month', at)"), "month", months, [1, 0, 0, 0, 0, 0, 1]),
+        (grouped("strftime(at, '%Y-%m')", "avg(amount)"), "month", months, [5, *[None] * 5, 5]),
+        (grouped("date_trunc('quarter', at)", "sum(amount)"), "", ["2026-Q1", "2026-Q2", "2026-Q3"], [5, 0, 5]),
+        (grouped("strftime(at, '%Y-%W')"), "", ["2026-02", "2026-26"], [1, 1]),
+        (grouped("monthname(at)"), "", ["January", "July"], [1, 1]),
+        (grouped("dayname(at)"), "", ["Tuesday", "Friday"], [1, 1]),
+        (grouped("year(at)"), "year", ["2026"], [2]),
+        (given(2026, 2023, 2024), "year", ["2023", "2024", "2025", "2026"], [2, 3, None, 1]),
+        (
+            given("2026-03-03", "2026-03-01", aggregate="count", y=[]),
+            "day",
+            [f"2026-03-0{n}" for n in (1, 2, 3)],
+            [1, 0, 1],
+        ),
+        (given("May", "March", "May", kind="bar", aggregate="sum"), "", ["March", "May"], [2, 4]),
+        (given("2026-03", "2026-01"), "month", months[:3], [2, None, 1]),
+        (given(hours[3], hours[0], hours[1]), "hour", hours, [2, 3, None, 1]),
+        (given(30, 4), "", ["4", "30"], [2, 1]),
+        (given("b", "a", "A", kind="bar", aggregate="sum"), "", ["a", "b"], [5, 1]),
+    ]
+    outcome = await answers(await make_app(agent_timezone="America/New_York"), llm, *(case[0] for case in cases))
+    assert [result for result in outcome.results if isinstance(result, str)] == []
+    for drawn, (asked, *expected) in zip(outcome.visuals, cases, strict=True):
+        assert [drawn.period, list(drawn.labels), list(drawn.series[0].values)] == expected, asked
+        assert (drawn.scale == "time") == bool(drawn.period)
 
 
 async def test_means_and_extremes_are_never_stacked(make_app, llm):
@@ -105,22 +152,20 @@ async def test_means_and_extremes_are_never_stacked(make_app, llm):
     assert [vega_lite(each)["encoding"]["y"]["stack"] for each in drawn] == [True, None, None, None]
 
 
-async def test_names_give_headings_and_tell_money_from_other_numbers(make_app, llm):
-    money = ["grandTotal", "lineTotal", "dealValue", "amountDue", "unit_price"]
-    others = ["year_over_year_growth", "totalItems", "feeRate", "feedback"]
-    rows = [dict.fromkeys(money + others, 1) | {"currency": "EUR"}]
+async def test_a_name_gives_a_heading_and_never_makes_money(make_app, llm):
+    rows = [{"grandTotal": 1200.5, "year_over_year_growth": 1, "currency": "EUR"}]
     [shown] = (await use(await make_app(), llm, ("render_table", {"rows": rows}))).visuals
-    assert [column.key for column in shown.columns if column.kind == "money"] == money
-    assert shown.columns[5].label == "Year over year growth"
+    assert cells(shown, "grandTotal") == ["1,200.5"]
+    assert shown.columns[1].label == "Year over year growth"
 
 
-async def test_midnight_utc_among_times_is_a_time(make_app, llm, backend, owner):
-    add_sales(backend, owner, *({"at": f"2026-06-{at}:00:00Z"} for at in ("02T00", "01T18", "01T19")))
-    last = sql("SELECT max(at) at, local(max(at)) here FROM r1")
-    outcome = await use(await make_app(agent_timezone="America/Los_Angeles"), llm, SALES, last, table("r2"))
-    [shown] = outcome.visuals
-    cells = [format_cell(shown.rows[0][column.key], column, {}) for column in shown.columns]
-    assert cells == ["2026-06-01 17:00", "2026-06-01 17:00:00"]
+async def test_the_download_has_the_times_that_the_table_shows(make_app, llm, backend, owner):
+    add_sales(backend, owner, {"at": "2026-03-31T22:30:00Z"}, {"at": "2026-03-31"})
+    app = await make_app(agent_timezone="Australia/Sydney")
+    [shown] = (await use(app, llm, table("sale", columns=["at"]))).visuals
+    export = await app.exports.read(await app.access.admit(OPERATOR), shown.export_id)
+    assert cells(shown, "at") == ["2026-04-01 09:30", "2026-03-31"]
+    assert export.decode("utf-8-sig").splitlines() == ["At", "2026-04-01 09:30:00", "2026-03-31"]
 
 
 async def test_a_crowded_pie_folds_its_smallest_slices_and_keeps_its_total(make_app, llm):
@@ -131,7 +176,7 @@ async def test_a_crowded_pie_folds_its_smallest_slices_and_keeps_its_total(make_
 
 async def test_no_rows_make_an_empty_table_and_chart(make_app, llm):
     plot = chart(x="stage", y="amount", aggregate="sum")
-    shown, drawn = (await use(await make_app(), llm, listing(filter={"stage": "none"}), table(), plot)).visuals
+    shown, drawn = (await use(await make_app(), llm, listing(filter={"title": "none"}), table(), plot)).visuals
     assert (shown.total_rows, drawn.labels) == (0, ())
 
 
@@ -139,16 +184,17 @@ async def test_mistakes_draw_nothing_and_say_how_to_go_on(make_app, llm):
     mistakes = [
         (table(columns=["amout"]), "No column 'amout'. Valid: parentAccountId, title, amount"),
         (chart(x="stage", y="amount"), "Give aggregate"),
-        (chart(x="stage", y="title", aggregate="sum"), "not numbers"),
+        (chart(x="stage", y="title", aggregate="sum"), "sum(VARCHAR"),
+        (chart("r3", x="n", y="stage"), "not numbers"),
         (chart(x="_id", y="amount"), "over 100 values"),
         (chart("r2", "pie", x="title", y="loss", aggregate="sum"), "negative"),
         (chart(kind="pie", x="title", y="amount", aggregate="mean"), "cannot be added"),
         (chart("r3", x="stage", y="n", aggregate="count"), "leave out aggregate"),
-        (("render_table", {}), "either source"),
+        (("render_table", {}), "one of sql, source"),
     ]
     counts = sql("SELECT stage, count(*) AS n FROM r1 GROUP BY 1")
     setup = (listing(), sql("SELECT title, -amount AS loss FROM r1"), counts)
-    outcome = await use(await make_app(llm_max_steps=12), llm, *setup, *(step for step, _ in mistakes))
+    outcome = await use(await make_app(llm_max_steps=13), llm, *setup, *(step for step, _ in mistakes))
     assert not outcome.visuals
     for error, (_, expected) in zip(outcome.results[3:], mistakes, strict=True):
         assert expected in error

@@ -7,12 +7,11 @@ import time
 from dataclasses import dataclass
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import JsonObject, encode
-from davepi_agent.core.concurrency.tasks import together
-from davepi_agent.core.errors import BackendError, BackendUnauthorized, ToolError
+from davepi_agent.core.codec import Json, JsonObject, compact, encode
+from davepi_agent.core.errors import BackendError, BackendUnauthorized
 
 from .backend import Backend
-from .catalog import PRIVATE, Field, Resource
+from .catalog import PRIVATE, Resource
 
 NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 # A backend, or a proxy before it, that has no /graphql is asked again after this long.
@@ -53,37 +52,35 @@ class Graphql:
 async def with_states(graphql: Graphql, caller: Caller, resources: dict[str, Resource]) -> dict[str, Resource]:
     """Each state machine has an enum type. A backend in production does not answer questions about its types."""
     fields = [
-        (name, field)
+        (name, field.name)
         for name, resource in resources.items()
         for field in resource.writable.values()
         if name not in PRIVATE and field.type == "String" and not field.enum and NAME.fullmatch(name + field.name)
     ]
-    types = (f"{field.name[0].upper()}{field.name[1:]}State_{name}" for name, field in fields)
-    query = " ".join(f't{at}:__type(name:"{each}"){{enumValues{{name}}}}' for at, each in enumerate(types))
+    types = [f'__type(name:"{key[0].upper()}{key[1:]}State_{name}"){{enumValues{{name}}}}' for name, key in fields]
+    answers = zip(fields, await _ask_each(graphql, caller, types), strict=True)
+    states = {place: [each["name"] for each in enum["enumValues"]] for place, enum in answers if enum}
+    # GraphQL writes in-progress as in_progress. A record in that state has the real spelling.
+    guesses = [
+        (place, at, state.removeprefix("_").replace("_", mark))
+        for place, names in states.items()
+        for at, state in enumerate(names)
+        for mark in "- ." * ("_" in state)
+    ]
+    counts = [f"{name}Count(filter:{{{key}:{compact(guess)}}})" for (name, key), _, guess in guesses]
+    for (place, at, guess), count in zip(guesses, await _ask_each(graphql, caller, counts), strict=True):
+        states[place][at] = guess if count else states[place][at]
+    described = {name: resource.model_dump(by_alias=True) for name, resource in resources.items()}
+    for name, resource in described.items():
+        for field in resource["fields"]:
+            field["states"] = states.get((name, field["name"]), [])
+    return {name: Resource.model_validate(resource) for name, resource in described.items()}
+
+
+async def _ask_each(graphql: Graphql, caller: Caller, queries: list[str]) -> list[Json]:
+    """In one request. Each answer is None if that fails."""
     found = None
     with contextlib.suppress(BackendError):
-        found = (await graphql.query(caller, query)).data if fields else None
-    resources = dict(resources)
-    for at, (name, field) in enumerate(fields if found else ()):
-        if found and (enum := found.get(f"t{at}")):
-            states = await together(
-                _spelt(graphql.backend, caller, name, field, each["name"]) for each in enum["enumValues"]
-            )
-            described = resources[name].model_dump(by_alias=True)
-            described["fields"] = [
-                each | {"states": states} if each["name"] == field.name else each for each in described["fields"]
-            ]
-            resources[name] = Resource.model_validate(described)
-    return resources
-
-
-async def _spelt(backend: Backend, caller: Caller, resource: str, field: Field, name: str) -> str:
-    """GraphQL writes in-progress as in_progress. A record in that state has the real spelling."""
-    if "_" in name:
-        pattern = "^" + name.replace("_", "[^A-Za-z0-9]").replace("[^A-Za-z0-9]", "[^A-Za-z0-9]?", name[0] == "_") + "$"
-        with contextlib.suppress(ToolError, BackendError):
-            page = await backend.call(
-                caller, f"list_{resource}", {"filter": {field.name: {"$regex": pattern}}, "perPage": 1}
-            )
-            return next((str(row[field.name]) for row in page["results"] if field.name in row), name)
-    return name
+        if queries:
+            found = (await graphql.query(caller, " ".join(f"q{at}:{each}" for at, each in enumerate(queries)))).data
+    return [(found or {}).get(f"q{at}") for at in range(len(queries))]

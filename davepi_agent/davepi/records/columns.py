@@ -115,6 +115,17 @@ class ResourceColumns:
         return replace(column, kind="money", currency=code, currency_key=holder)
 
 
+def settled(column: Column) -> str:
+    """For a money or date field, what its values are taken to mean."""
+    if column.kind == "date":
+        meanings = {"day": "a day", "instant": "an instant", "auto": "a day at midnight UTC and otherwise an instant"}
+        return f"{column.key} is {meanings[column.dates]}"
+    if column.kind != "money":
+        return ""
+    units = [f"the row's {column.currency_key}"] * bool(column.currency_key) + [column.currency] * bool(column.currency)
+    return f"{column.key} is money in {', or else '.join(units) or 'no known currency'}"
+
+
 def _currency_fields(fields: Mapping[str, Field], entries: Mapping[str, FieldEntry]) -> list[str]:
     """Those that agent.toml names come first, then the one with the plainest name."""
     texts = [name for name, each in fields.items() if each.type == "String" and not each.reference]

@@ -98,7 +98,12 @@ class Read:
         warnings = list(dataset.source.warnings)
         for (key, values), others in zip(named.items(), replies[1:], strict=False):
             valid = table.fields[key].values
-            if valid and not total and not {each.lower() for each in values} & {each.lower() for each in valid}:
+            if (
+                valid
+                and not total
+                and len(asked) == 1
+                and not {each.lower() for each in values} & {each.lower() for each in valid}
+            ):
                 raise ToolError(f"{key} is one of: {', '.join(dict.fromkeys([*valid, *others]))}.")
             warnings += [values_warning(key, others)] if others else []
         dataset = replace(dataset, source=replace(dataset.source, warnings=tuple(warnings)))

@@ -6,7 +6,7 @@ type into null. Each page is therefore held to the backend's own count of empty 
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.codec import JsonObject, compact
@@ -29,7 +29,7 @@ class Scan:
     keys: Collection[str]
     with_deleted: bool
     # How many rows the next page asks for.
-    limit: int = FIRST_ROWS
+    limit: int = field(default_factory=lambda: FIRST_ROWS)
     # Known after the first page.
     total: int | None = None
     # GraphQL cannot give these fields of this resource.
@@ -103,16 +103,16 @@ async def add_computed(
             some[row["_id"]].update({key: row[key] for key in keys})
 
 
-def _is_doubtful(field: Field, rows: list[JsonObject]) -> bool:
-    if field.computed or field.type.startswith("["):
+def _is_doubtful(described: Field, rows: list[JsonObject]) -> bool:
+    if described.computed or described.type.startswith("["):
         return False
-    typed = field.type in ("Number", "Date", "Boolean")
-    return any(field.default is not None or (typed and row[field.name] is None) for row in rows)
+    typed = described.type in ("Number", "Date", "Boolean")
+    return any(described.default is not None or (typed and row[described.name] is None) for row in rows)
 
 
-def _enum_values(field: Field) -> dict[str, str]:
+def _enum_values(described: Field) -> dict[str, str]:
     """By their names in GraphQL. Empty if two have the same."""
-    values = [each for each in field.enum or () if isinstance(each, str)]
+    values = [each for each in described.enum or () if isinstance(each, str)]
     names = (re.sub(r"^(?=\d)", "a_", re.sub(r"[^_a-zA-Z0-9]", "_", each)) or "EMPTY_STRING" for each in values)
     found = dict(zip(names, values, strict=True))
     return found if len(found) == len(values) and all(each.isascii() for each in values) else {}

@@ -1,8 +1,12 @@
+from functools import partial
+
 import pytest
 
-from davepi_agent.davepi.records import paging
-from tests.tools.asking import add_sales, listing, sql, table, use
-from tests.turns import OPERATOR
+from davepi_agent.davepi.records import paging, scans, tables
+from davepi_agent.demo.backend import rest
+from tests.fakes.llm import call, say
+from tests.tools.asking import add_sales, answers, listing, sql, table, use, value_of
+from tests.turns import OPERATOR, ask, of
 
 NAMES = sql("SELECT group_concat(name) AS names FROM r1")
 
@@ -18,10 +22,7 @@ def names(outcome):
 
 
 @pytest.mark.parametrize("direction", ["asc", "desc"])
-async def test_ties_lose_no_row_and_keep_the_order_that_the_model_saw(
-    make_app, llm, backend, owner, monkeypatch, direction
-):
-    monkeypatch.setattr(paging, "RUN_ROWS", 64)
+async def test_ties_lose_no_row_and_keep_the_order_that_the_model_saw(make_app, llm, backend, owner, direction):
     add_sales(backend, owner, *({"name": str(n)} | ({"amount": n % 3} if n % 50 else {}) for n in range(450)))
     outcome = await use(await make_app(), llm, listing("sale", sort=f"amount:{direction}"), table())
     rows, preview = outcome.visuals[0].rows, outcome.results[0]["results"]
@@ -29,7 +30,6 @@ async def test_ties_lose_no_row_and_keep_the_order_that_the_model_saw(
     assert sorted(int(row["name"]) for row in rows) == list(range(450))
     assert amounts == sorted(amounts, reverse=direction == "desc")
     assert [row["name"] for row in rows[: len(preview)]] == [row["name"] for row in preview]
-    assert sum(request.path == "/mcp" and "list_sale" in str(request.body) for request in backend.requests) == 2
 
 
 async def test_the_filter_holds_on_every_page(make_app, llm, backend, owner, small_pages):
@@ -46,26 +46,70 @@ async def test_a_row_that_leaves_between_pages_takes_no_other_with_it(
 ):
     sales = add_sales(backend, owner, *({"name": str(n)} for n in range(70)))
     app = await make_app()
+    backend.fail_next(404, 100, path="/graphql/")
     real, deleted = app.davepi.backend.call, []
 
     async def racing(caller, name, args):
-        """Deletes a row of the first page just before the second is read. The backend counts apart from reading."""
-        first_batch = args.get("page", 0) > 1 and "filter" not in args
+        """Deletes a row of a batch's first page just before its second. The backend counts apart from reading."""
+        first_batch = args.get("page", 0) > 1 and args["filter"] == {"_id": {"$gt": sales[9]["_id"]}}
         if first_batch:
             deleted.append(True)
-            await real(caller, "delete_sale" if len(deleted) == 1 else "list_sale", {"id": str(sales[3]["_id"])})
+            await real(caller, "delete_sale" if len(deleted) == 1 else "list_sale", {"id": str(sales[13]["_id"])})
         reply = await real(caller, name, args)
-        return reply | {"totalResults": 70} if first_batch and counted_first else reply
+        return reply | {"totalResults": 60} if first_batch and counted_first else reply
 
     app.davepi.backend.call = racing
     assert names(await use(app, llm, listing("sale"), NAMES)) == list(map(str, range(70)))
     assert deleted
 
 
-async def test_past_the_limit_both_the_model_and_the_person_are_told(make_app, llm, monkeypatch, small_pages):
-    monkeypatch.setattr(paging, "MAX_ROWS", 50)
-    outcome = await use(await make_app(), llm, listing(), sql("SELECT sum(amount) AS total FROM r1"), table("r2"))
-    assert outcome.results[1]["notes"] == [outcome.visuals[0].note] == ["Partial: based on 50 of 300 matching records."]
+async def test_past_the_limit_there_is_an_error_and_a_condition_is_the_way_on(make_app, llm, backend, monkeypatch):
+    monkeypatch.setattr(scans, "FIRST_ROWS", 20)
+    monkeypatch.setattr(tables, "MAX_ROWS", 50)
+    narrow = "SELECT count(*) FROM deal WHERE stage = 'QUALIFIED' AND amount > 0"
+    whole, part = (await answers(await make_app(), llm, "SELECT sum(amount) FROM deal", narrow)).results
+    assert "has 300 such records, and a query can read 50" in whole
+    assert value_of(part) == sum(deal["stage"] == "qualified" for deal in backend.rows("deal"))
+    assert '["lead","lost","negotiation","proposal","won"]' in part["warnings"][0]
+
+
+async def test_only_the_fields_used_are_read_once_a_turn_with_progress(make_app, llm, backend, monkeypatch):
+    monkeypatch.setattr(scans, "FIRST_ROWS", 100)
+    monkeypatch.setattr("davepi_agent.data.tables.PROGRESS_SECONDS", 0)
+    llm.script(*(call(*sql(f"SELECT {each}(title) FROM deal")) for each in ("count", "max")), say("Done."))
+    events = await ask(await make_app(), "Go.")
+    assert [event.text for event in of(events, "status")] == ["Reading deal: 100 of 300 records"]
+    reads = [request.body["query"] for request in backend.requests if "dealMany" in str(request.body)]
+    assert len(reads) == 2 and all("{_id title}" in query for query in reads)
+
+
+async def test_graphql_gives_what_is_stored_or_is_not_used(make_app, llm, backend, owner, monkeypatch, small_pages):
+    monkeypatch.setattr(scans, "FIRST_ROWS", 10)
+    monkeypatch.setattr(scans, "MOST_ROWS", 10)
+    fields = {"size": {"type": "String", "enum": ["x-large", "small"]}, "unit": {"type": "String", "default": "kg"}}
+    backend.add_schema("box", fields | {"weight": "Number"})
+    ids = [backend.insert(owner, "box", {"size": "x-large", "weight": 1})["_id"] for _ in range(50)]
+    boxes = [backend._database.tables["box"].rows[each] for each in ids]
+    # As an import leaves them: a field missing, a value of the wrong type, and one outside its enum.
+    del boxes[3]["unit"]
+    boxes[14]["weight"], boxes[35]["size"] = "n/a", "huge"
+    backend.insert(owner, "box", {"weight": 100, "deletedAt": "2026-01-01"})
+    query = "SELECT count(*) n, count(unit) units, sum(weight) total, count(*) FILTER (size = 'x-large') large FROM box"
+    view = (await use(await make_app(), llm, sql(query))).last
+    assert view["results"] == [{"n": 50, "units": 49, "total": 49, "large": 49}]
+    assert view["notes"] == ['"Weight" is not a number in 1 of the records, and counts as empty there.']
+    assert len(backend.calls) == 2
+
+
+@pytest.mark.parametrize("size", [10, 50])
+async def test_a_client_id_pages_by_the_backends_page_size(make_app, llm, backend, owner, monkeypatch, size):
+    monkeypatch.setattr(rest, "PAGE_SIZE", size)
+    monkeypatch.setattr(rest, "Listing", partial(rest.Listing, per_page=size))
+    add_sales(backend, owner, *({"amount": n} for n in range(30)))
+    backend.add_client("pk_shop", reads={"sale": {}})
+    app = await make_app(davepi_bearer=None, davepi_client_id="pk_shop")
+    views = (await use(app, llm, listing("sale", perPage=15), listing("sale", page=2))).results
+    assert [[row["amount"] for row in view["results"]] for view in views] == [[*range(15)], [*range(20, 30)]]
 
 
 async def test_searches_and_histories_are_whole_too(make_app, llm, backend, owner, small_pages):

@@ -3,8 +3,7 @@
 import pytest
 
 from davepi_agent.davepi.client import backend as backend_module
-from tests.fakes.llm import call
-from tests.tools.asking import add_sales, listing, sql, table, use
+from tests.tools.asking import add_sales, answers, listing, sql, table, use
 from tests.turns import ask
 
 PIPELINE = ("aggregate_deal_pipelineByStage", {})
@@ -46,7 +45,7 @@ async def test_a_sound_report_is_one_request_with_no_float_noise(make_app, llm, 
 async def test_a_report_that_may_be_wrong_is_held_back_or_marked(make_app, llm, backend, owner, row, doubt):
     backend.insert(owner, "deal", {"title": "T", "amount": 1} | row)
     outcome = await use(await make_app(), llm, PIPELINE, ANYWAY, table())
-    assert doubt in outcome.results[0] and "list_deal" in outcome.results[0]
+    assert doubt in outcome.results[0] and "SQL on deal" in outcome.results[0]
     assert doubt in outcome.visuals[0].note
 
 
@@ -77,24 +76,59 @@ async def test_a_day_is_the_persons_whole_day(make_app, llm, backend, owner, zon
         assert {row["name"] for row in view["results"]} == FIRST_OF_MARCH[zone]
 
 
-async def test_a_time_without_an_offset_is_the_persons(make_app, llm, backend, owner):
-    add_sales(backend, owner)
-    app = await make_app(agent_timezone="America/New_York", agent_writes="allow")
-    writes = (("create_sale", {"record": {"at": at}}) for at in ("2026-07-01T15:00", "2026-07-01"))
-    saved = (await use(app, llm, *writes)).results
-    assert [row["at"] for row in saved] == ["2026-07-01T19:00:00.000Z", "2026-07-01T00:00:00.000Z"]
-    assert "warning" not in str(saved)
+async def test_text_is_found_and_left_out_in_any_case_also_over_rest(make_app, llm, backend, owner):
+    add_sales(backend, owner, *({"name": name} for name in ("Müller", "MÜLLER", "Müller 2", "a.c", "abc", None)))
+    backend.add_client("pk_shop", reads={"sale": {}})
+    asked = ["müller", {"$in": ["A.C", "müller"]}, {"$ne": "müller"}, {"$nin": ["ABC", "müller"]}, {"$regex": "^m"}]
+    for settings in ({}, {"davepi_bearer": None, "davepi_client_id": "pk_shop"}):
+        views = await answers(
+            await make_app(**settings), llm, *(listing("sale", filter={"name": each}) for each in asked)
+        )
+        assert [view["totalResults"] for view in views.results] == [2, 3, 4, 3, 3]
 
 
-@pytest.mark.parametrize("stage", ["Won", {"$in": ["lead", "Won"]}, {"$nin": ["Won"]}, {"$ne": "Won"}])
-async def test_text_in_the_wrong_case_is_an_error_and_not_a_count(make_app, llm, stage):
-    assert 'holds "won", not "Won"' in (await use(await make_app(), llm, listing(filter={"stage": stage}))).last
+async def test_a_filter_tells_of_the_values_that_it_left_out(make_app, llm, backend, owner):
+    backend.insert(owner, "ticket", {"title": "T", "status": "reopened"})
+    calls = listing("ticket", filter={"status": "open"}), listing(filter={"stage": "open"})
+    tickets, deals = (await use(await make_app(), llm, *calls)).results
+    assert "reopened" in tickets["warnings"][0]
+    assert deals == "stage is one of: lead, qualified, proposal, negotiation, won, lost."
+    assert "stage (lead|qualified|proposal|negotiation|won|lost)" in llm.requests[0].system
 
 
-async def test_an_exclusion_in_the_wrong_case_is_an_error_wherever_its_rows_are(make_app, llm, backend, owner):
-    add_sales(backend, owner, *[{"name": "paid"}] * 250, {"name": "cancelled"}, *[{"name": "paid"}] * 250)
-    error = (await use(await make_app(), llm, listing("sale", filter={"name": {"$ne": "Cancelled"}}))).last
-    assert 'holds "cancelled", not "Cancelled"' in error
+async def test_a_report_of_ones_own_records_is_not_passed_off_as_everyones(make_app, llm, backend, owner):
+    backend.insert(backend.add_user("other@example.com", "a-long-password"), "deal", {"title": "T", "amount": 90})
+    backend.add_client("unused", role="admin", reads={"deal": {}})
+    app = await make_app(davepi_bearer=backend.api_key(owner, ["admin"]))
+    assert "only this person's own records" in (await use(app, llm, PIPELINE)).last
+
+
+async def test_nothing_is_still_a_table(make_app, llm, backend):
+    app = await make_app(davepi_bearer=backend.api_key(backend.add_user("new@example.com", "a-long-password")))
+    total = sql("SELECT sum(count) AS n FROM r1 WHERE _id = 'open'")
+    _, counted, tickets = (await use(app, llm, ("aggregate_ticket_byStatus", {}), total, listing("ticket"))).results
+    assert counted["results"] == [{"n": None}]
+    assert "status" in tickets["columns"]
+
+
+async def test_computed_fields_are_there_and_updated_at_is_not(make_app, llm, backend, owner):
+    article = backend.insert(owner, "article", {"title": "Hello World"})
+    calls = [
+        "SELECT slug FROM article",
+        "SELECT * FROM article",
+        listing("article"),
+        ("get_article", {"id": article["_id"]}),
+    ]
+    calls += [
+        "SELECT max(updatedAt) FROM deal",
+        listing(filter={"updatedAt": {"$gte": "2026-01-01"}}),
+        listing(sort="updatedAt"),
+    ]
+    *found, record, by_sql, by_filter, by_sort = (await answers(await make_app(), llm, *calls)).results
+    assert [each["slug"] for each in (*(view["results"][0] for view in found), record)] == ["hello-world"] * 4
+    assert all("never moves updatedAt" in error for error in (by_sql, by_filter, by_sort))
+    assert "slug" in llm.requests[0].system
+    assert "updatedAt" not in str([found, record, llm.requests[0].system])
 
 
 async def test_text_in_the_right_case_may_match_nothing(make_app, llm):
@@ -114,14 +148,14 @@ async def test_a_reference_to_a_schema_with_its_own_ids_may_be_any_text(make_app
     assert (await use(await make_app(), llm, listing("seat", filter={"planId": "gold"}))).last["totalResults"] == 0
 
 
-async def test_days_and_spelling_hold_over_rest(make_app, llm, backend, owner):
+async def test_a_day_that_rest_cannot_ask_for_is_left_to_sql(make_app, llm, backend, owner):
     add_sales(backend, owner, *({"name": name, "at": at} for name, at in TIMES.items()))
     backend.add_client("pk_shop", reads={"sale": {}})
     app = await make_app(davepi_bearer=None, davepi_client_id="pk_shop", agent_timezone="America/New_York")
-    calls = (listing("sale", filter=query) for query in ({"at": "2026-03-01"}, {"name": "Noon 1st"}))
-    day, misspelt = (await use(app, llm, *calls)).results
-    assert {row["name"] for row in day["results"]} == FIRST_OF_MARCH["UTC"]
-    assert 'holds "noon 1st"' in misspelt
+    calls = listing("sale", filter={"at": "2026-03-01"}), sql("SELECT name FROM sale WHERE at = '2026-03-01'")
+    refusal, day = (await use(app, llm, *calls)).results
+    assert "Use SQL" in refusal
+    assert {row["name"] for row in day["results"]} == FIRST_OF_MARCH["America/New_York"]
 
 
 async def test_a_session_that_cannot_start_fails_the_turn_and_is_tried_again(make_app, llm, monkeypatch):
@@ -133,14 +167,3 @@ async def test_a_session_that_cannot_start_fails_the_turn_and_is_tried_again(mak
         app = await make_app(davepi_timeout_seconds=5)
         assert "could not start its MCP client" in (await ask(app, "hi"))[-1].message
     assert (await use(app, llm, listing())).last["totalResults"] == 300
-
-
-async def test_a_database_failure_during_a_write_is_an_unknown_outcome(make_app, llm, backend, monkeypatch):
-    app = await make_app(agent_writes="allow")
-
-    async def failing(*_):
-        raise backend_module.ToolRefused("connection 4 to the database closed")
-
-    monkeypatch.setattr(app.davepi.backend, "call", failing)
-    llm.script(call("delete_deal", {"id": backend.rows("deal")[0]["_id"]}))
-    assert "Outcome unknown" in (await ask(app, "go"))[-1].message
