@@ -15,7 +15,7 @@ from davepi_agent.core.store import Store
 from davepi_agent.data.tables import Tables
 from davepi_agent.davepi.client.writes import Upload
 from davepi_agent.davepi.connection import DavepiConnection, connect
-from davepi_agent.davepi.doctor import check_backend
+from davepi_agent.davepi.doctor import check_backend, check_fields
 from davepi_agent.davepi.identity.access import ServiceAccess
 from davepi_agent.engine.agent import AgentEngine
 from davepi_agent.engine.conversations import StoredConversations
@@ -133,6 +133,7 @@ async def assemble(
         checks["Store"] = partial(check_store, store)
         if davepi:
             checks["dAvePi"] = partial(check_backend, davepi.backend, settings)
+            checks["Fields"] = partial(check_fields, davepi.backend, settings, davepi.columns)
         if servers:
             checks["MCP servers"] = servers.check
         if files.transcription_url:

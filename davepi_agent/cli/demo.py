@@ -40,7 +40,7 @@ async def demo_app() -> AsyncIterator[tuple[App, bool]]:
     await backend.start()
     try:
         owner = backend.add_user("owner@example.com", secrets.token_hex())
-        data.seed(backend, owner)
+        data.seed(backend, owner, untidy=True)
         sample = {
             "davepi_url": backend.url,
             "davepi_bearer": backend.api_key(owner),

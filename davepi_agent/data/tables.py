@@ -87,6 +87,10 @@ class Tables:
         found = await opening.query(around) if around else found
         return replace(found, source=replace(found.source, sql="", typed=found.top_level))
 
+    def forget(self, context: TurnContext) -> None:
+        """Have resources read afresh, for rows that are about to be written."""
+        context.ledger.state.pop(_Reads, None)
+
     async def close(self) -> None:
         await self.process.close()
 

@@ -1,5 +1,6 @@
 """What `doctor` asks of the backend."""
 
+import contextlib
 import time
 
 from davepi_agent.core.callers import Caller
@@ -8,10 +9,11 @@ from davepi_agent.core.errors import BackendError, BackendUnauthorized
 from davepi_agent.core.network import why_unreachable
 
 from .client.backend import Backend
-from .client.catalog import AGENT_SCHEMAS, PRIVATE, read_resources
-from .client.http import Credential
+from .client.catalog import AGENT_SCHEMAS, PRIVATE, name_clash, read_resources
+from .client.http import Credential, HttpResponse
 from .client.rest import Rest
 from .connection import DavepiConnection
+from .records.columns import ResourceColumns, settled
 from .settings import DavepiSettings
 
 RECORD_VERBS = ("list", "get", "create", "update", "delete", "restore", "history", "search")
@@ -34,7 +36,7 @@ async def check_backend(backend: Backend, settings: DavepiSettings) -> list[Chec
     if reply.status == 200 and not resources.keys() - PRIVATE:
         checks.append(Check("dAvePi schemas", False, "none holds business data, so the model would have no tools."))
     if bearer:
-        checks.append(await _check_bearer(backend, settings.davepi_mcp_path, bearer))
+        checks.append(await _check_bearer(backend, settings.davepi_mcp_path, bearer, reply.body))
     if settings.davepi_client_id and resources:
         checks.append(await _check_client_id(backend, settings.davepi_client_id, reply.body))
     if settings.agent_key and resources:
@@ -42,6 +44,30 @@ async def check_backend(backend: Backend, settings: DavepiSettings) -> list[Chec
         fix = f"the backend lacks {missing}. Add those schemas, or unset AGENT_KEY."
         checks.append(Check("Agent schemas", not missing, fix if missing else "all five are there"))
     return checks
+
+
+async def check_fields(backend: Backend, settings: DavepiSettings, columns: ResourceColumns) -> list[Check]:
+    """What was settled for each money and date field, and what agent.toml says in vain."""
+    bearer = settings.davepi_bearer.get_secret_value() if settings.davepi_bearer else None
+    resources = {}
+    # The check before this one reports a backend that does not answer.
+    with contextlib.suppress(BackendError):
+        reply = await backend.http.request("GET", "/_describe", Credential(bearer))
+        resources = read_resources(reply.body) if reply.status == 200 else {}
+    checks = [Check("agent.toml [fields]", False, f"{each}.") for each in columns.mistakes(resources) if resources]
+    for name in (name for name in resources if name not in PRIVATE):
+        own = {field.name for field in resources[name].fields}
+        if told := [
+            text for key, each in columns.of(name, resources[name]).items() if key in own and (text := settled(each))
+        ]:
+            checks.append(Check(f"Fields of {name}", True, "; ".join(told)))
+    return checks
+
+
+def _reason(reply: HttpResponse) -> str:
+    with contextlib.suppress(BackendError, KeyError, TypeError):
+        return f"The backend says: {str(reply.json()['error']['message'])[:200]}"
+    return ""
 
 
 async def tool_names(davepi: DavepiConnection, caller: Caller) -> set[str]:
@@ -77,12 +103,15 @@ async def _check_client_id(backend: Backend, client_id: str, description: bytes)
     return Check("DAVEPI_CLIENT_ID", False, f"is known, but can read no records. {fix}")
 
 
-async def _check_bearer(backend: Backend, path: str, bearer: str) -> Check:
+async def _check_bearer(backend: Backend, path: str, bearer: str, description: bytes) -> Check:
     import jwt
 
     reply = await backend.http.request("POST", path, Credential(bearer), b'{"jsonrpc":"2.0","id":1,"method":"ping"}')
     if reply.status in (401, 403):
         return Check("DAVEPI_BEARER", False, f"refused: it is wrong, expired or revoked. {USE_A_KEY}")
+    if reply.status >= 500:
+        reason = name_clash(description) or _reason(reply) or "Its log says why."
+        return Check("dAvePi's tools", False, f"{path} gave HTTP {reply.status}. {reason}")
     if reply.status != 200:
         return Check("DAVEPI_BEARER", False, f"{path} gave HTTP {reply.status}. Check DAVEPI_MCP_PATH.")
     try:

@@ -18,7 +18,7 @@ TEAM = (
     {"key": "sales", "name": "Sales analyst", "description": "Deals, accounts and the pipeline."},
     {"key": "support", "name": "Support lead", "description": "Tickets.", "tools": ["*_ticket", "*_ticket_*"]},
 )
-OPEN_TICKETS = {"status": {"$in": ["open", "in_progress"]}}
+OPEN_TICKETS = {"status": {"$in": ["open", "in_progress", "reopened"]}}
 
 # A script yields the calls of each step, is sent their results, and returns its answer.
 Script = Generator[list[tuple[str, Json]], list[Json], str]

@@ -9,22 +9,23 @@ from davepi_agent.core.tools import Offer, Tool, Toolset
 from davepi_agent.data.previews import RESULT_BYTES, cut
 from davepi_agent.engine import conversations
 from davepi_agent.tools.combined import Combined
-from tests.tools.asking import add_sales, listing, sql, table, use
+from tests.tools.asking import add_sales, answers, cells, listing, sql, table, use
 from tests.turns import ask
 
 COUNT = sql("SELECT count(*) AS n FROM r1")
 
 
-async def test_a_long_list_is_one_request_and_a_small_preview(make_app, llm, backend):
+async def test_a_long_list_has_a_small_preview(make_app, llm, backend, owner):
+    backend.insert(owner, "deal", {"title": "Last", "amount": 1, "currency": "CHF"})
     view = (await use(await make_app(), llm, listing(include=["account"]))).last
-    assert [name for name, _ in backend.calls] == ["list_deal"]
-    assert (view["handle"], view["totalResults"]) == ("r1", 300)
-    assert f"Only {len(view['results'])} of 300" in view["preview"]
-    assert {"won", "lost"} <= set(view["someValues"]["stage"])
+    assert (view["handle"], view["totalResults"]) == ("r1", 301)
+    assert f"Only {len(view['results'])} of 301" in view["preview"]
+    assert view["someValues"]["currency"] == ["CHF", "USD"]
+    assert view["availableTransitions"]["stage"]["lost"] == ["lead"]
     assert {"title", "amount", "account"} <= set(view["columns"])
     text = json.dumps(view)
     assert len(text) < 5000
-    assert not any(name in text for name in ("userId", "__v", "deletedAt", "availableTransitions"))
+    assert not any(name in text for name in ("userId", "__v", "deletedAt", "updatedAt"))
 
 
 async def test_a_small_list_is_shown_whole_and_not_fetched_twice(make_app, llm, backend):
@@ -43,7 +44,7 @@ async def test_the_top_five_stay_five_and_say_what_they_are_part_of(make_app, ll
     assert all("5 of 300" in note for note in (outcome.visuals[0].note, *(r["notes"][0] for r in outcome.results)))
 
 
-async def test_handles_outlast_a_restart_and_lists_are_fetched_afresh(make_app, llm, backend, owner, tmp_path):
+async def test_handles_outlast_a_restart_and_are_read_afresh(make_app, llm, backend, owner, tmp_path):
     settings = {"store_url": f"sqlite:{tmp_path}/agent.sqlite"}
     app = await make_app(**settings)
     await use(app, llm, listing(), COUNT, conversation="c")
@@ -52,15 +53,25 @@ async def test_handles_outlast_a_restart_and_lists_are_fetched_afresh(make_app, 
     outcome = await use(await make_app(**settings), llm, COUNT, sql("SELECT * FROM r2"), conversation="c")
     assert [(view["handle"], view["results"]) for view in outcome.results] == [
         ("r3", [{"n": 301}]),
-        ("r4", [{"n": 300}]),
+        ("r4", [{"n": 301}]),
     ]
 
 
 async def test_a_write_in_the_turn_shows_in_an_earlier_handle(make_app, llm):
     create = ("create_product", {"record": {"name": "Scale", "sku": "S", "price": 1}})
-    outcome = await use(await make_app(agent_writes="allow"), llm, listing("product"), COUNT, create, COUNT)
+    outcome = await use(
+        await make_app(agent_writes="allow"), llm, listing("product"), COUNT, create, COUNT, table("r2")
+    )
     assert outcome.results[2]["outcome"] == "saved"
     assert [outcome.results[n]["results"] for n in (1, 3)] == [[{"n": 12}], [{"n": 13}]]
+    assert outcome.visuals[0].rows == ({"n": 13},)
+
+
+async def test_handles_are_numbered_in_the_order_of_the_calls(make_app, llm):
+    calls = ("SELECT count(*) FROM deal", listing("product"), "SELECT * FROM r2", listing("account"))
+    slow, quick, guessed, last = (await answers(await make_app(), llm, *calls)).results
+    assert [view["handle"] for view in (slow, quick, last)] == ["r1", "r2", "r3"]
+    assert "No handle 'r2'" in guessed
 
 
 @pytest.mark.parametrize(
@@ -120,6 +131,14 @@ async def test_any_servers_list_gets_a_handle(helpdesk, make_app, llm, reply, no
     outcome = await use(await make_app(), llm, ("tickets", {"reply": reply}), sql("SELECT max(userId) AS top FROM r1"))
     assert outcome.last["results"] == [{"top": 2}]
     assert note in outcome.last["notes"][0] if note else "notes" not in outcome.last
+
+
+async def test_a_64_bit_id_keeps_its_digits(helpdesk, make_app, llm):
+    reply = [{"id": 1234567890123456789, "n": 1}, {"id": 1234567890123456788, "n": 2}]
+    picked = ("render_table", {"sql": "SELECT id, id::BIGINT + 1 AS next FROM r1 WHERE id = 1234567890123456789"})
+    whole, one = (await use(await make_app(), llm, ("tickets", {"reply": reply}), table(), picked)).visuals
+    assert [row["id"] for row in whole.rows] == cells(whole, "id") == ["1234567890123456789", "1234567890123456788"]
+    assert one.rows == ({"id": "1234567890123456789", "next": "1234567890123456790"},)
 
 
 async def test_a_large_record_is_cut_and_says_so(make_app, llm, backend, owner):

@@ -1,5 +1,7 @@
 """What a backend holds: /_describe for the fields, joined with tools/list for the tools."""
 
+import contextlib
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -147,6 +149,15 @@ def read_resources(description: bytes) -> dict[str, Resource]:
     except ValidationError:
         raise BackendError("The server at DAVEPI_URL does not describe itself as dAvePi does.") from None
     return {path.partition("/")[2]: resource for path, resource in schemas.items()}
+
+
+def name_clash(description: bytes) -> str:
+    """Why /mcp fails, if two versions of the API have a schema of the same name."""
+    with contextlib.suppress(ValidationError):
+        names = Counter(path.partition("/")[2] for path in _Description.model_validate_json(description).schemas)
+        for name in (name for name, count in names.items() if count > 1):
+            return f"Tool list_{name} is already registered, since {name} is in two API versions. Rename one of them."
+    return ""
 
 
 def build_catalog(described: dict[str, Resource], listed: list[JsonObject]) -> Catalog:

@@ -6,10 +6,10 @@ import time
 from dataclasses import dataclass, field
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.errors import AgentError, BackendTimeout
+from davepi_agent.core.errors import AgentError, BackendError, BackendTimeout
 
 from .backend import Backend
-from .catalog import Catalog, build_catalog, read_resources
+from .catalog import Catalog, build_catalog, name_clash, read_resources
 from .graphql import Graphql, with_states
 
 FRESH_SECONDS = 15
@@ -52,7 +52,12 @@ class Discovery:
     async def _load(self, known: _Known, caller: Caller) -> Catalog:
         # In this order: a schema added in between then shows as a changed description at the next check.
         description = await self._backend.describe(caller)
-        tools = await self._backend.list_tools(caller)
+        try:
+            tools = await self._backend.list_tools(caller)
+        except BackendError as error:
+            if type(error) is BackendError and (clash := name_clash(description)):
+                raise BackendError(f"{error} {clash}") from None
+            raise
         known.catalog = build_catalog(await with_states(self.graphql, caller, read_resources(description)), tools)
         known.description, known.checked_at = description, time.monotonic()
         return known.catalog

@@ -85,6 +85,7 @@ RULES = {
                 "qualified": "proposal lost",
                 "proposal": "negotiation won lost",
                 "negotiation": "won lost",
+                "won": "",
                 "lost": "lead",
             }
         },

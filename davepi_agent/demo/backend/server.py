@@ -6,7 +6,7 @@ from copy import deepcopy
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from . import graphql, mcp, rest, rest_writes
+from . import graphql, graphql_reads, mcp, rest, rest_writes
 from .accounts import Accounts, Principal, User
 from .database import Database
 from .errors import ApiError, Json
@@ -167,7 +167,10 @@ class SampleBackend:
 
     async def _graphql(self, request: web.Request) -> web.Response:
         [query] = await _texts(request, "query")
-        return web.json_response(graphql.validate(query, self._database), status=400)
+        if query.startswith("query("):
+            return web.json_response(graphql.validate(query, self._database), status=400)
+        status, body = graphql_reads.read(query, self._client(request) or self._bearer(request), self._database)
+        return web.json_response(body, status=status)
 
 
 async def _object(request: web.Request) -> Json:
