@@ -26,6 +26,9 @@ oauth_config:
       - channels:history
       - groups:history
       - mpim:history
+      # Optional: lets tasks and watches notice that their channel has since been shared with another organisation.
+      - channels:read
+      - groups:read
 settings:
   event_subscriptions:
     # request_url: https://agent.example.com/slack/events

@@ -9,10 +9,13 @@ from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.conversations import Rating
 from davepi_agent.core.errors import NotAllowed
 from davepi_agent.core.events import Event
+from davepi_agent.core.requests import ConversationRef
+from davepi_agent.core.schedules import Place, Post
 
 from .dispatcher import Dispatcher
 from .errors import Refused
 from .incoming import Attachment, Earlier, Incoming
+from .posts import sorted_failures
 from .reply import Limits, Reply
 
 
@@ -47,6 +50,14 @@ class ChatChannel(Channel):
     async def private_chat(self, message: Incoming) -> Destination:
         """Where only the sender of a message in a room can read. Raises `Undeliverable` if there is no such place."""
         return Destination(message.user_id)
+
+    async def has_outsiders(self, chat: str) -> bool:
+        """Whether a room has people from another organisation now. Asked before a task or a watch posts there."""
+        return False
+
+    async def is_member(self, user_id: str) -> bool:
+        """As `Incoming.member`, for someone whose task or watch is about to run."""
+        return False
 
     async def complete(self, message: Incoming) -> Incoming:
         """Fill in what takes a call to the platform: `name`, `member`, `outsiders`, the names of people mentioned.
@@ -109,3 +120,20 @@ class ChatChannel(Channel):
 
     async def post(self, destination: Destination, caller: Caller, events: Sequence[Event]) -> None:
         await self._dispatcher.post(destination, caller, events)
+
+    async def look_up(self, user_id: str) -> Sender | None:
+        with sorted_failures(self.name):
+            member = not (self.allowed_users or self.host.linking) and await self.is_member(user_id)
+        try:
+            return self._dispatcher.sender(Incoming("", user_id, "", "", member=member))
+        except NotAllowed:
+            return None
+
+    async def place_of(self, ref: ConversationRef) -> Place:
+        return await self._dispatcher.posts.place_of(ref)
+
+    async def require_reachable(self, ref: ConversationRef) -> None:
+        """Raise `Postponed` where the platform lets a bot write first only at certain times."""
+
+    async def deliver(self, ref: ConversationRef, post: Post) -> None:
+        await self._dispatcher.posts.deliver(ref, post)

@@ -28,6 +28,7 @@ from .incoming import Incoming
 from .invitations import Invitations
 from .outbox import SENT_PRIVATELY, Outbox
 from .platform import Platform
+from .posts import Adjust, Posts
 from .presenter import Presenter
 from .questions import Questions
 from .ratings import Ratings, show_sources
@@ -63,6 +64,7 @@ class Dispatcher:
         self.questions = Questions(platform, self._outbox, self.receive)
         self._invitations = Invitations(platform, self._outbox, self.receive)
         self._surroundings, self.ratings = Surroundings(platform), Ratings(platform.host, platform.name)
+        self.posts = Posts(platform, self._answered_aside, self._send)
         self._notices = Tasks()
 
     def open(self, tasks: Tasks) -> None:
@@ -92,17 +94,25 @@ class Dispatcher:
             self._notices.spawn(self._outbox.tell_sparingly(message, HELD_UP))
 
     async def post(self, destination: Destination, caller: Caller, events: Sequence[Event]) -> None:
+        try:
+            await self._send(destination, caller, events)
+        except PlatformError as error:
+            raise AgentError(f"The post to {self._platform.name} chat {destination.chat} failed: {error}") from None
+
+    async def _send(
+        self, destination: Destination, caller: Caller, events: Sequence[Event], adjust: Adjust = lambda out: out
+    ) -> None:
         streamed = any(isinstance(event, Token) for event in events)
         try:
             async with self._outbox.open(destination, None) as out:
-                presenter = Presenter(out, self.questions, caller)
+                presenter = Presenter(adjust(out), self.questions, caller)
                 for event in events:
                     if isinstance(event, Done) and not streamed:
                         await presenter.take(Token(event.text))
                     await presenter.take(event)
         except PlatformError as error:
             self._outbox.lost(error)
-            raise AgentError(f"The post to {self._platform.name} chat {destination.chat} failed: {error}") from None
+            raise
         with contextlib.suppress(Unavailable):
             await self._surroundings.posted(destination.chat, destination.thread, events)
 
@@ -130,7 +140,7 @@ class Dispatcher:
         amended = await self._inbox.amend(message)
         if amended is False:
             with contextlib.suppress(NotAllowed):
-                self._sender(message)
+                self.sender(message)
                 await self._surroundings.edited(message)
         return amended is not None
 
@@ -173,7 +183,7 @@ class Dispatcher:
         return before is not None and await conversations.revision(before.conversation, settled=True) == before.value
 
     async def _serve(self, message: Incoming, begin: Begin) -> None:
-        sender, command = self._sender(message), await self._command(message)
+        sender, command = self.sender(message), await self._command(message)
         if command == Command("unlink") and self._host.linking:
             unlinked = await self._host.linking.unlink(sender)
             return await self._outbox.tell(
@@ -191,7 +201,7 @@ class Dispatcher:
             return await self._outbox.tell(message, NO_ATTACHMENTS)
         return await self._answer(message, sender, caller, begin)
 
-    def _sender(self, message: Incoming) -> Sender:
+    def sender(self, message: Incoming) -> Sender:
         allowed, name = self._platform.allowed_users, self._platform.name
         sender = Sender(name, message.user_id, message.name)
         if message.user_id in allowed:
@@ -240,7 +250,10 @@ class Dispatcher:
         aside = self._answered_aside(message, caller)
         if (to := await self._outbox.private_chat(message) if aside else message.origin) is None:
             return
-        limits, ref = self._platform.limits, self._conversation(message, caller)
+        limits, ref = (
+            self._platform.limits,
+            replace(self._conversation(message, caller), chat=to.chat, thread=to.thread),
+        )
         pace = limits.room_preview_seconds if message.room and not aside else limits.preview_seconds
         asked = replace(message, chat=to.chat, thread=to.thread, room=False, outsiders=False) if aside else message
         async with self._outbox.open(to, None if aside else message) as out:

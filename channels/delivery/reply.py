@@ -85,6 +85,9 @@ class Reply(ABC):
         """As `send`, for the end of an answer. Add thumbs, which carry `turn_id` back to `ChatChannel.rate`."""
         await self.send(markdown)
 
+    def begin_post(self, post_id: str, again: bool) -> None:  # noqa: B027
+        """What follows is a task's or a watch's post. With `again`, an earlier attempt may have sent some of it."""
+
     async def working(self, status: str) -> None:  # noqa: B027
         """Show that the agent is busy, as in "Thinking…". The first call is the first reaction. Never retried."""
 

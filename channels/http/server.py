@@ -9,7 +9,9 @@ from aiohttp import web
 from davepi_agent.core.callers import Sender
 from davepi_agent.core.channel import Channel, Check, Health, Host
 from davepi_agent.core.concurrency.tasks import Tasks
-from davepi_agent.core.errors import ConfigError, Unavailable
+from davepi_agent.core.errors import ConfigError, TurnActive, Unavailable
+from davepi_agent.core.requests import ConversationRef
+from davepi_agent.core.schedules import Place, Post, Postponed
 
 from ..listening import close_port, listen, local_url
 from .api.changes import ChangeRoutes
@@ -19,6 +21,7 @@ from .api.feedback import FeedbackRoutes
 from .api.files import FileRoutes
 from .api.history import HistoryRoutes
 from .api.profile import ProfileRoutes
+from .api.schedules import ScheduleRoutes
 from .api.sessions import SessionRoutes
 from .auth import Auth, public_id
 from .other_clients import OtherClientRoutes
@@ -52,6 +55,7 @@ class HttpChannel(Channel):
                 *HistoryRoutes(host, self._auth).routes(),
                 *DownloadRoutes(host, self._auth).routes(),
                 *ProfileRoutes(host, self._auth).routes(),
+                *ScheduleRoutes(host, self._auth).routes(),
                 *SessionRoutes(host, self._auth).routes(),
                 *(SignInRoutes(host.linking, self._auth, pages, self._tasks).routes() if host.linking else ()),
                 *others.routes(),
@@ -87,6 +91,18 @@ class HttpChannel(Channel):
 
     async def look_up(self, user_id: str) -> Sender | None:
         return await self._auth.people.look_up(user_id)
+
+    async def place_of(self, ref: ConversationRef) -> Place:
+        return Place("The web conversation where it was made")
+
+    async def require_reachable(self, ref: ConversationRef) -> None:
+        """A post waits in its conversation for as long as it takes."""
+
+    async def deliver(self, ref: ConversationRef, post: Post) -> None:
+        try:
+            await self._host.agent.conversations.post(ref, post)
+        except TurnActive as error:
+            raise Postponed(str(error)) from None
 
     async def check(self) -> list[Check]:
         return [await self._check_port(), *self._check_cookie()]
@@ -135,10 +151,12 @@ class HttpChannel(Channel):
                 "name": await linking.email(Sender("http", caller.user_id)) if linking else caller.name,
                 "memory": bool(self._host.profiles and self._host.profiles.kept_for(caller)),
                 "files": self._host.agent.uploads.allows(caller),
+                "schedules": self._host.schedules.offered_to(caller),
                 "operator": await self._auth.is_operator(request),
             }
         )
         # The web chat asks at each visit, so only someone who stays away is signed out.
         if caller.kind == "linked":
             await self._auth.sign_in(reply, Sender("http", caller.user_id))
+            await self._host.schedules.signed_in(caller)
         return reply

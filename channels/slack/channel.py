@@ -108,6 +108,16 @@ class SlackChannel(ChatChannel):
         except Refused as error:
             raise Undeliverable(str(error)) from None
 
+    async def has_outsiders(self, chat: str) -> bool:
+        try:
+            room = (await self._api.call("conversations_info", channel=chat))["channel"]
+        except Refused:  # Without the scope, the room is taken to be as it was when the schedule was made.
+            return False
+        return bool(room.get("is_ext_shared") or room.get("is_pending_ext_shared"))
+
+    async def is_member(self, user_id: str) -> bool:
+        return (await self._people.by_id.get(user_id)).member
+
     async def complete(self, message: Incoming) -> Incoming:
         try:
             sender = await self._people.by_id.get(message.user_id)

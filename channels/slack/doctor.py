@@ -16,6 +16,8 @@ OPTIONAL_SCOPES = {
     "channels:history": "to read threads in public channels",
     "groups:history": "to read threads in private channels",
     "mpim:history": "to read threads in group messages",
+    "channels:read": "to keep watches out of a public channel that is later shared with outsiders",
+    "groups:read": "to do so for a private channel",
 }
 
 

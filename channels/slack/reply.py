@@ -11,6 +11,7 @@ from ..delivery import Incoming, PlatformError, Question, Refused, Reply, Report
 from . import blocks, markup
 from .api import SlackApi
 from .draft import Draft
+from .receipts import Receipts
 
 # Slack silently cuts `text` here.
 TEXT_LENGTH = 40_000
@@ -28,6 +29,10 @@ class SlackReply(Reply):
         # The escaped text that the draft previews.
         self._preview = ""
         self._questions: dict[str, str] = {}
+        self._receipts: Receipts | None = None
+
+    def begin_post(self, post_id: str, again: bool) -> None:
+        self._receipts = Receipts(self._api, self._draft, post_id, again)
 
     async def working(self, status: str) -> None:
         if self._has_thread_status:
@@ -78,7 +83,8 @@ class SlackReply(Reply):
         self._preview = ""
 
     async def table(self, table: Table) -> None:
-        await self._draft.become("Table", [blocks.table(table)])
+        text, block = _notification(table.title or "Table"), blocks.table(table)
+        await (self._receipts.send(text, block) if self._receipts else self._draft.become(text, [block]))
 
     async def chart(self, chart: Chart) -> None:
         await self._draft.become("Chart", [blocks.chart(chart)])

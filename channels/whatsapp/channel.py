@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hmac
 import logging
+import time
 
 from aiohttp import web
 from pydantic import ValidationError
@@ -11,6 +12,8 @@ from pydantic import ValidationError
 from davepi_agent.core.channel import Check, Destination, Health, Host
 from davepi_agent.core.errors import ConfigError, Unavailable
 from davepi_agent.core.parts import Quote, text_of
+from davepi_agent.core.requests import ConversationRef
+from davepi_agent.core.schedules import Place
 from davepi_agent.core.store import key
 
 from ..delivery import (
@@ -33,6 +36,7 @@ from .history import History, Said
 from .markup import TABLE_WIDTH
 from .reply import APPROVE, UNDO, WhatsAppReply
 from .settings import WhatsAppSettings
+from .window import NOTE, Window
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +53,7 @@ class WhatsAppChannel(ChatChannel):
         super().__init__(host, "whatsapp", settings.whatsapp_allowed_users)
         self._settings, self._api, self._history = settings, api, History(host)
         self._webhook = Webhook([web.get(PATH, self._verify), web.post(PATH, self._notified)])
-        self._health = Health("starting")
+        self._window, self._health = Window(host.store), Health("starting")
 
     def health(self) -> Health:
         return Health("down", "Meta refused WHATSAPP_ACCESS_TOKEN") if self._api.token_refused else self._health
@@ -86,6 +90,12 @@ class WhatsAppChannel(ChatChannel):
 
     async def reply(self, to: Destination, asked: Incoming | None) -> Reply:
         return WhatsAppReply(self._api, self._history, to.chat, asked)
+
+    async def place_of(self, ref: ConversationRef) -> Place:
+        return Place("Your chat on WhatsApp", NOTE)
+
+    async def require_reachable(self, ref: ConversationRef) -> None:
+        await self._window.require_open(ref.caller.user_id)
 
     async def earlier(self, message: Incoming) -> list[Earlier]:
         if not message.reply_to:
@@ -132,6 +142,8 @@ class WhatsAppChannel(ChatChannel):
     async def _take(self, value: Value) -> None:
         for message in value.spoken():
             sender = message.sender(self.allowed_users)
+            if sender and self._is_allowed(sender):
+                await self._window.heard(sender, message.timestamp or time.time())
             if button := message.interactive.button_reply:
                 await self._pressed(message.id, sender, button.id)
             elif sender and (incoming := value.incoming(message, sender)):
@@ -148,8 +160,11 @@ class WhatsAppChannel(ChatChannel):
         for error in value.errors:
             log.error("%s", failure(error))
 
+    def _is_allowed(self, person: str) -> bool:
+        return not self.allowed_users or bool({"*", person} & set(self.allowed_users))
+
     async def _note(self, message: Incoming) -> None:
-        if not self.allowed_users or {"*", message.user_id} & set(self.allowed_users):
+        if self._is_allowed(message.user_id):
             text = f"{message.text}\n{text_of(message.quotes)}".strip() or "(It is the attached file.)"
             await self._history.note(message.id, Said(Quote(text, "In reply to the speaker's message"), message.files))
 

@@ -20,7 +20,7 @@ from davepi_agent.core.settings import S
 from davepi_agent.data.datasets import Dataset
 from davepi_agent.engine.quotas import QuotaSettings
 from davepi_agent.engine.retention import apply_retention
-from davepi_agent.schedules.clock import Clock
+from davepi_agent.schedules.clock import SkillClock
 from davepi_agent.schedules.entries import Job, Schedule
 from davepi_agent.schedules.job import ScheduledSkill
 from davepi_agent.tools.functions import Function
@@ -52,6 +52,8 @@ class App:
         self.chart_renderer = components.chart_renderer
         self._environment, self._file, self._components = environment, file, components
         self._tasks = Tasks()
+        self.schedules = components.schedules
+        self.schedules.attach(self, self.channels)
 
     @classmethod
     async def create(
@@ -135,8 +137,10 @@ class App:
             zone or settings.agent_timezone,
         )
 
-    def clocks(self) -> dict[str, Clock]:
-        return {entry.name: Clock(entry.cron, self.scheduled(entry, entry.timezone)) for entry in self._file.schedule}
+    def clocks(self) -> dict[str, SkillClock]:
+        return {
+            entry.name: SkillClock(entry.cron, self.scheduled(entry, entry.timezone)) for entry in self._file.schedule
+        }
 
     async def start(self) -> None:
         """Serve on every loaded channel, and keep the schedules."""
@@ -153,6 +157,7 @@ class App:
         changes.serving = True
         for clock in clocks.values():
             self._tasks.spawn(clock.keep_time())
+        self._tasks.spawn(self.schedules.keep_time(self._tasks))
 
     def warm_up(self) -> None:
         """Load the SDKs and the tools in the background, ahead of the first question."""

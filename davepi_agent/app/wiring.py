@@ -12,6 +12,7 @@ from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import ConfigError
 from davepi_agent.core.model import Model
 from davepi_agent.core.store import Store
+from davepi_agent.core.tools import Toolset
 from davepi_agent.data.tables import Tables
 from davepi_agent.davepi.client.writes import Upload
 from davepi_agent.davepi.connection import DavepiConnection, connect
@@ -29,6 +30,9 @@ from davepi_agent.files.transcription import check_transcription
 from davepi_agent.mcp_servers.toolset import McpServers
 from davepi_agent.render.drawing import ChartImages
 from davepi_agent.render.exports import StoredExports
+from davepi_agent.schedules.editing import ScheduleSettings
+from davepi_agent.schedules.service import ScheduleService
+from davepi_agent.schedules.tools import ScheduleTools
 from davepi_agent.stores import open_store
 from davepi_agent.tools.combined import Combined
 from davepi_agent.tools.definitions import Definitions
@@ -42,6 +46,7 @@ from .data_tools import sheet_table, with_data_tools
 from .definitions import check_definitions
 from .environment import Environment
 from .models import Models
+from .schedules import build_schedules
 from .settings import Settings
 from .telemetry import Telemetry, WatchedModel, WatchedTools
 from .toolbox import build_toolbox
@@ -54,6 +59,7 @@ class Components:
     exports: StoredExports
     tables: Tables
     changes: ChangeService
+    schedules: ScheduleService
     davepi: DavepiConnection | None
     servers: McpServers | None
     access: Access
@@ -107,7 +113,10 @@ async def assemble(
         definitions = Definitions(file.definition, file.calendar, tables)
         toolsets = [own, *(davepi.toolsets if davepi else ()), servers, definitions]
         sources = Combined(list(filter(None, toolsets)))
-        tools = WatchedTools(with_data_tools(sources, settings, tables, exports), telemetry)
+        tools: Toolset = WatchedTools(with_data_tools(sources, settings, tables, exports), telemetry)
+        schedules = build_schedules(environment.read(ScheduleSettings), store, conversations, davepi, tables, cleanup)
+        if davepi or servers or own:
+            tools = Combined([tools, ScheduleTools(schedules, settings.agent_timezone.key)])
         all_tools, proposals = with_change_sets(Metered(tools), settings, store, davepi, tables)
         on_close(proposals.service.close)
         snapshots = davepi.snapshots if davepi else None
@@ -149,6 +158,7 @@ async def assemble(
             exports=exports,
             tables=tables,
             changes=proposals.service,
+            schedules=schedules,
             davepi=davepi,
             servers=servers,
             access=access,

@@ -47,6 +47,7 @@ async def demo_app() -> AsyncIterator[tuple[App, bool]]:
             "agent_key": data.AGENT_KEY,
             "agent_name": "Kestrel Coffee",
             "store_url": "memory:",
+            "agent_watch_seconds": tour.WATCH_SECONDS,
         }
         environment = Environment().only(KEPT, sample)
         offline = not is_configured(environment.read(ModelSettings))

@@ -18,6 +18,7 @@ from .conversations import Exports, Profiles
 from .errors import ConfigError
 from .events import Event
 from .model import UsageReport
+from .schedules import Schedules
 from .settings import S
 from .store import Store
 from .visuals import Chart
@@ -83,6 +84,9 @@ class Host(Protocol):
 
     @property
     def exports(self) -> Exports: ...
+
+    @property
+    def schedules(self) -> Schedules: ...
 
     def read_settings(self, shape: type[S]) -> S:
         """Raises `ConfigError`, naming the variable."""

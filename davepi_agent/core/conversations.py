@@ -9,6 +9,7 @@ from .codec import JsonObject
 from .messages import DialogueLine
 from .parts import Evidence, Part
 from .requests import ConversationRef, Upload
+from .schedules import Post
 from .store import key
 from .visuals import Column
 
@@ -61,6 +62,14 @@ class Conversations(Protocol):
 
     async def add(self, ref: ConversationRef, lines: Sequence[DialogueLine]) -> None:
         """Add what was said outside the conversation's own turns, once any running turn has ended."""
+
+    async def post(self, ref: ConversationRef, post: Post) -> None:
+        """Add it once, however often this is called, and mark the conversation unread. Raises `TurnActive`."""
+
+    async def unread(self, caller: Caller) -> dict[str, float]:
+        """By id, when the latest post that the caller has not seen was made."""
+
+    async def mark_read(self, ref: ConversationRef) -> None: ...
 
     async def note(self, name: str, value: bytes | None) -> None:
         """Keep something that was said in a chat, where and for as long as transcripts are kept. None deletes it."""

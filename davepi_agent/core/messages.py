@@ -71,6 +71,8 @@ class AssistantMessage:
     role: Literal["assistant"] = "assistant"
     # On the last message of an answer.
     evidence: Evidence | None = None
+    # The tables and charts of a post, which has no tool results to hold them.
+    shown: tuple[Visual, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,5 +132,5 @@ def dialogue(messages: list[Message]) -> list[DialogueLine]:
             lines.append(DialogueLine("assistant", earlier + message.shown, turn_id))
         else:
             added: tuple[Part | None, ...] = (Text(message.text) if message.text else None, message.evidence)
-            lines.append(DialogueLine("assistant", (*earlier, *filter(None, added)), turn_id))
+            lines.append(DialogueLine("assistant", (*earlier, *message.shown, *filter(None, added)), turn_id))
     return lines

@@ -1,5 +1,6 @@
 """What a message is made of. The model's text, the stored form and a reloaded page all come from these, in order."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -74,7 +75,24 @@ class Evidence:
         return bool(self.sources or self.unconfirmed)
 
 
-Part = Annotated[Text | Quote | File | Table | Chart | ChangeSetPart | Evidence, Field(discriminator="type")]
+ScheduleKind = Literal["task", "watch"]
+
+
+@dataclass(frozen=True, slots=True)
+class Scheduled:
+    """Stands in for the question, where a task or a watch has posted unasked."""
+
+    id: str
+    kind: ScheduleKind
+    name: str
+    # What the model reads: the rows of the post's tables.
+    text: str = ""
+    type: Literal["scheduled"] = "scheduled"
+
+
+Part = Annotated[
+    Text | Quote | File | Table | Chart | ChangeSetPart | Evidence | Scheduled, Field(discriminator="type")
+]
 
 
 def text_of(parts: Iterable[Part], contents: bool = False) -> str:
@@ -87,10 +105,18 @@ def quoted(text: str) -> str:
     return "\n".join(f"> {line}" for line in text.splitlines())
 
 
+def escaped(text: str) -> str:
+    """`text` on one line, with nothing in it that Markdown would read as markup."""
+    return re.sub(r"[\\`*\[\]<>~|&]|(?<!\w)_|_(?![^\W_])|^[#+-]", r"\\\g<0>", " ".join(text.split()))
+
+
 def _words(part: Part, contents: bool) -> str:
     if isinstance(part, Quote):
         return f"{part.label}:\n{quoted(part.text)}"
     if isinstance(part, File):
         about = part.text if contents else part.notice
         return f"Attached file {compact(part.name)}" + (f": {about}" if about else ".")
+    if isinstance(part, Scheduled):
+        rows = f" It showed:\n{quoted(part.text)}" if contents and part.text else ""
+        return f"The {part.kind} {compact(part.name)} posted here.{rows}"
     return part.text if isinstance(part, Text) else ""

@@ -69,6 +69,9 @@ class ConversationRef:
     room: bool = False
     # A session is never listed or mirrored, and is forgotten after this many idle seconds.
     session_seconds: float | None = None
+    # On a chat platform, where its answers appear.
+    chat: str = field(default="", compare=False)
+    thread: str | None = field(default=None, compare=False)
 
     @property
     def shared(self) -> bool:
@@ -113,6 +116,8 @@ class TurnRequest:
     call: ToolCall | None = None
     # Answer with no tools, persona or memory, as for the title of a chat.
     plain: bool = False
+    # With no conversation: the answer will be posted where others read it.
+    public: bool = False
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -131,4 +136,4 @@ class TurnRequest:
     @property
     def personal(self) -> bool:
         """Whether the prompt and the transcript are this caller's alone."""
-        return not (self.conversation and self.conversation.shared)
+        return not (self.public or (self.conversation and self.conversation.shared))

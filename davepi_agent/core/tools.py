@@ -25,6 +25,10 @@ RESERVED_NAMES = (
     "delegate",
     "change_records",
     "undo_change",
+    "schedule_task",
+    "watch_query",
+    "my_schedules",
+    "manage_schedule",
 )
 
 

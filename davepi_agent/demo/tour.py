@@ -3,6 +3,7 @@
 import re
 import uuid
 from collections.abc import Callable, Generator, Sequence
+from datetime import UTC, datetime, timedelta
 
 import orjson
 
@@ -19,6 +20,8 @@ TEAM = (
     {"key": "support", "name": "Support lead", "description": "Tickets.", "tools": ["*_ticket", "*_ticket_*"]},
 )
 OPEN_TICKETS = {"status": {"$in": ["open", "in_progress", "reopened"]}}
+PIPELINE, ESCALATE = "Show the pipeline by stage as a chart", "Make the oldest open ticket urgent"
+SAMPLE_SECONDS, WATCH_SECONDS = 15, 3
 
 # A script yields the calls of each step, is sent their results, and returns its answer.
 Script = Generator[list[tuple[str, Json]], list[Json], str]
@@ -83,13 +86,30 @@ def _slip() -> Script:
     )
 
 
+def _watch() -> Script:
+    sql = "SELECT _id, title, status, createdAt FROM ticket WHERE priority = 'urgent'"
+    yield [("watch_query", {"name": "Urgent tickets", "sql": sql})]
+    return f"I will post new urgent tickets here, with no model. To see it, send “{ESCALATE}”."
+
+
+def _weekly() -> Script:
+    soon = (datetime.now(UTC) + timedelta(seconds=SAMPLE_SECONDS)).isoformat(timespec="seconds")
+    weekly, _ = yield [
+        ("schedule_task", {"name": "Weekly pipeline", "cron": "0 9 * * 1", "prompt": PIPELINE}),
+        ("schedule_task", {"name": "Weekly pipeline, a sample", "at": soon, "prompt": PIPELINE}),
+    ]
+    return f"The first is due on {weekly['next']}, and a sample comes in a moment. The Schedules page lists them."
+
+
 _SUGGESTED: dict[str, Callable[[], Script]] = {
-    "Show the pipeline by stage as a chart": _pipeline,
+    PIPELINE: _pipeline,
     "Which accounts have won the most?": _top_accounts,
-    "Make the oldest open ticket urgent": _escalate,
+    ESCALATE: _escalate,
     "Ask the team for a morning briefing": _briefing,
     "What products do we have?": _products,
     "What if the model mistypes a figure?": _slip,
+    "Send me the pipeline every Monday": _weekly,
+    "Tell me when a ticket becomes urgent": _watch,
 }
 QUESTIONS = tuple(_SUGGESTED)
 
@@ -139,7 +159,8 @@ def _next_step(messages: Sequence[Message]) -> str | list[tuple[str, Json]]:
     position, question = [(n, each) for n, each in enumerate(messages) if isinstance(each, UserMessage)][-1]
     if not question.text:
         return "Approved, and done." if " ran, " in question.note else "Nothing was changed."
-    if (make := _SCRIPTS.get(_words(question.text))) is None:
+    # A task's request is the last paragraph of its message.
+    if (make := _SCRIPTS.get(_words(question.text.strip().rpartition("\n\n")[2]))) is None:
         return "\n".join([NOTICE, "", "Without a model I can answer these:", *(f"- {each}" for each in QUESTIONS)])
     script = make()
     step = next(script)

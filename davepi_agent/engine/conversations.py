@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -18,12 +18,14 @@ from davepi_agent.core.errors import NotFound, TurnActive
 from davepi_agent.core.messages import AssistantMessage, DialogueLine, Message, ToolResults, dialogue
 from davepi_agent.core.parts import text_of
 from davepi_agent.core.requests import ConversationRef
+from davepi_agent.core.schedules import RECEIPT_SECONDS, Post
 from davepi_agent.core.store import Fence, Store, key
 from davepi_agent.core.visuals import Table
 
-from .approvals import with_open_cards
+from .approvals import open_cards, with_open_cards
 from .feedback import StoredFeedback
 from .file_store import FileStore, sent_elsewhere
+from .posts import is_among, messages_of
 from .running import running_turn
 from .stored_format import Header, decode_header, decode_message, encode_message
 from .transcript import Transcript, latest_turns
@@ -32,6 +34,7 @@ CACHE_BYTES = 32_000_000
 READ_PAGE = 500
 RECENT_BYTES = 64_000
 KEPT_HANDLES = 30
+POST_WAIT_SECONDS = 5
 
 
 class Mirror(Protocol):
@@ -65,6 +68,8 @@ class StoredConversations:
         self.store, self.files = store, FileStore(store, visitor_files)
         self.feedback = StoredFeedback(store, retention_seconds, self.read)
         self.mirror: Mirror | None = None
+        # Each deletes what another part keeps for a conversation.
+        self.erasers: list[Callable[[ConversationRef], Awaitable[None]]] = []
         self._retention_seconds = retention_seconds
         self._windows: LRUCache[str, Transcript] = LRUCache(CACHE_BYTES, getsizeof=_bytes_held)
 
@@ -136,9 +141,9 @@ class StoredConversations:
         if ref.session_seconds is None:
             await self.store.index(key("conversations", ref.owner), ref.id, header.last_turn_at, ttl)
 
-    async def close(self, conversation: Conversation, fence: Fence) -> None:
+    async def close(self, conversation: Conversation, fence: Fence, writing: tuple[str, ...] = ()) -> None:
         """Save the end of a turn."""
-        conversation.header.writing = ()
+        conversation.header.writing = writing
         conversation.header.last_turn_at = time.time()
         await self.save(conversation, fence)
         # While the model can see a handle, its number must not be given again.
@@ -203,6 +208,21 @@ class StoredConversations:
                 conversation.transcript.add(replace(line, parts=tuple(map(sent_elsewhere, line.parts))).as_message())
             await self.close(conversation, lease.fence)
 
+    async def post(self, ref: ConversationRef, post: Post) -> None:
+        # An earlier attempt noted where it would put it, and a crash may have come before or after that.
+        position = await self.store.get(key("post", post.id))
+        there = await self.store.read(f"{ref.key}:messages", int(position), 1) if position else []
+        if not is_among(post, list(map(decode_message, there))):
+            await self._add_post(ref, post)
+        await self.store.index(key("unread", ref.owner), ref.id, time.time(), self.lifetime(ref))
+
+    async def unread(self, caller: Caller) -> dict[str, float]:
+        return dict(await self.store.ranked(key("unread", caller.identity)))
+
+    async def mark_read(self, ref: ConversationRef) -> None:
+        if ref.id in await self.unread(ref.caller):
+            await self.store.unindex(key("unread", ref.owner), ref.id)
+
     async def note(self, name: str, value: bytes | None) -> None:
         if value is None:
             await self.store.delete(key("said", name))
@@ -240,11 +260,29 @@ class StoredConversations:
         titles = await together(self.title(ConversationRef(caller, summary.id)) for summary in latest)
         return [replace(summary, title=title) for summary, title in zip(latest, titles, strict=True)]
 
+    async def _add_post(self, ref: ConversationRef, post: Post) -> None:
+        if (lease := await Lease.acquire(self.store, ref.key, POST_WAIT_SECONDS)) is None:
+            raise TurnActive("The conversation is still answering.")
+        try:
+            conversation = await self.open(ref, await self.header(ref), lease.fence)
+            header, transcript = conversation.header, conversation.transcript
+            # The next turn still hears of any write that a crash cut off.
+            transcript.answer_all("The turn was interrupted before this call finished.", open_cards(header))
+            await self.store.put(key("post", post.id), b"%d" % transcript.end, RECEIPT_SECONDS, lease.fence)
+            for message in messages_of(post):
+                transcript.add(message)
+            await self.close(conversation, lease.fence, header.writing)
+        finally:
+            await lease.release()
+
     async def _require(self, ref: ConversationRef) -> None:
         if not (await self.running(ref) or await self.exists(ref) or await self._restore(ref)):
             raise NotFound("No such conversation.")
 
     async def _delete_stored(self, ref: ConversationRef) -> None:
+        for erase in self.erasers:
+            await erase(ref)
+        await self.mark_read(ref)
         await self.files.erase(ref)
         await self.feedback.erase(ref)
         shown = (visual for line in dialogue(await self.messages(ref)) for visual in line.visuals)

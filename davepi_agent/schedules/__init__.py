@@ -1,1 +1,1 @@
-"""Skills that run on a schedule."""
+"""Work that a clock starts: the skills of agent.toml, and the tasks and watches that people ask for."""

@@ -1,14 +1,14 @@
 """A schedule as agent.toml or the Python API gives it."""
 
 import re
-from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
-from cronsim import CronSim, CronSimError
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from davepi_agent.core.settings import FileEntry, NonEmpty, ToolPatterns
+
+from .timetables import valid_cron
 
 
 class Job(FileEntry):
@@ -43,14 +43,5 @@ class Job(FileEntry):
 
 
 class Schedule(Job):
-    cron: str
+    cron: Annotated[str, AfterValidator(valid_cron)]
     timezone: ZoneInfo | None = None
-
-    @field_validator("cron")
-    @classmethod
-    def _is_cron(cls, value: str) -> str:
-        try:
-            next(CronSim(value, datetime.now(UTC)))
-        except (CronSimError, StopIteration) as error:
-            raise ValueError(f'{error or "never fires"}; expected five fields, such as "0 9 * * 1-5"') from None
-        return value

@@ -2,48 +2,29 @@
 
 import asyncio
 import logging
-import string
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from datetime import datetime, tzinfo
-from typing import Literal
+from datetime import tzinfo
 
 from davepi_agent.core.callers import Caller, Sender
 from davepi_agent.core.channel import Channel, Check, Destination, Host
-from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.concurrency.budgets import ahead_of_a_turn
 from davepi_agent.core.errors import AgentError, BackendError, BackendUnauthorized, NotFound
-from davepi_agent.core.events import Done, Event, Failed, Rendered, Token, ToolCalled
+from davepi_agent.core.events import Done, Event, Failed, Rendered
 from davepi_agent.core.requests import TurnRequest
-from davepi_agent.core.store import key
+from davepi_agent.core.schedules import JobRun
 
 from .entries import Job
+from .history import RunHistory
+from .reports import briefing, events_of, is_empty
 
 log = logging.getLogger(__name__)
 
-KEPT_RUNS = 20
-# Models seldom manage to say nothing at all.
-NOTHING = "NOTHING_TO_REPORT"
 PREAMBLE = (
     "This is a scheduled run, and nobody is here to answer questions. Follow the runbook below, with live data from "
     "tools. All that you write is posted to a chat, so write only the report."
 )
-
-
-@dataclass(frozen=True, slots=True)
-class JobRun:
-    started_at: float
-    outcome: Literal["posted", "empty", "failed", "missed", "dry run"]
-    # The answer, or what went wrong. Only the latter is stored.
-    text: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class _History:
-    runs: tuple[JobRun, ...] = ()
-    last_success: float | None = None
-    version: int = 1
 
 
 @dataclass(frozen=True)
@@ -79,7 +60,7 @@ class ScheduledSkill:
         return Check(subject, True, f'runs the skill "{skill}"')
 
     async def history(self) -> tuple[JobRun, ...]:
-        return (await self._history()).runs
+        return (await self._history.read()).runs
 
     async def require_backend(self) -> None:
         """Raises `BackendError` if a run would meet an outage. Any other fault is left for the run to report."""
@@ -100,12 +81,7 @@ class ScheduledSkill:
         return await self.record(JobRun(started_at, "failed", reason))
 
     async def record(self, run: JobRun) -> JobRun:
-        history = await self._history()
-        succeeded = run.outcome in ("posted", "empty")
-        runs = (JobRun(run.started_at, run.outcome) if succeeded else run, *history.runs)[:KEPT_RUNS]
-        updated = _History(runs, run.started_at if succeeded else history.last_success)
-        await self.host.store.put(key("schedule-runs", self.job.name), encode(updated), None)
-        return run
+        return await self._history.record(run)
 
     async def _run(self, dry_run: bool) -> JobRun:
         started_at = time.time()
@@ -120,7 +96,7 @@ class ScheduledSkill:
                     f"[{e.visual.type}: {e.visual.title or 'untitled'}]" for e in events if isinstance(e, Rendered)
                 ]
                 return JobRun(started_at, "dry run", "\n".join([ending.text, *shown]))
-            if _is_empty(events):
+            if is_empty(events):
                 return await self.record(JobRun(started_at, "empty"))
             await self._post(caller, events)
         except AgentError as error:
@@ -132,19 +108,10 @@ class ScheduledSkill:
             body = await self.load_skill(caller, self.job.skill)
         if body is None:
             raise NotFound(f'There is no approved skill named "{self.job.skill}".')
-        last = (await self._history()).last_success
-        since = (
-            f"The last run was at {datetime.fromtimestamp(last, self.zone):%Y-%m-%dT%H:%M:%S%z}."
-            if last and last <= time.time()
-            else "This is the first run."
-        )
-        text = (
-            f"{self.job.prompt or PREAMBLE} If there is nothing to report, answer only {NOTHING}. {since}\n\n"
-            f"# {self.job.skill}\n{body}"
-        )
+        opening = briefing(self.job.prompt or PREAMBLE, (await self._history.read()).last_success, self.zone)
+        text = f"{opening}\n\n# {self.job.skill}\n{body}"
         request = TurnRequest(caller, text, approvals="unattended", unattended_writes=writes, resumable=False)
-        async with self.host.agent.turn(request) as feed:
-            return [event async for event in feed]
+        return await events_of(self.host.agent, request)
 
     def _sender(self) -> Sender:
         if self.job.user:
@@ -156,18 +123,6 @@ class ScheduledSkill:
         chat = self.job.slack_channel or self.job.telegram_chat or ""
         await self.channel.post(Destination(chat, self.job.thread), caller, events)
 
-    async def _history(self) -> _History:
-        stored = await self.host.store.get(key("schedule-runs", self.job.name))
-        return decode(_History, stored) if stored else _History()
-
-
-def _is_empty(events: list[Event]) -> bool:
-    """The last step must say only NOTHING, in any markup: a report may use the word for one of its parts."""
-    said = ""
-    for event in events:
-        if isinstance(event, ToolCalled):
-            said = ""
-        elif isinstance(event, Token):
-            said = event.added_to(said)
-    shown = any(isinstance(event, Rendered) or (isinstance(event, Token) and event.text.strip()) for event in events)
-    return not shown or said.strip(string.punctuation + string.whitespace) == NOTHING
+    @property
+    def _history(self) -> RunHistory:
+        return RunHistory(self.host.store, self.job.name)

@@ -82,7 +82,7 @@ class Renderer:
         columns = tuple({column.key: column for column in _columns(dataset, args.get("columns"))}.values())
         total, export_id = dataset.rows.count, ""
         async with self._laying_out:
-            rows, exported = await asyncio.to_thread(_lay_out, dataset, columns)
+            rows, exported = await asyncio.to_thread(lay_out, dataset, columns)
             with contextlib.suppress(StorageLimit):
                 export_id = await self.exports.save_table(context.caller, exported, map(flat, dataset.rows))
         if len(rows) < total:
@@ -147,7 +147,7 @@ def _usual_columns(dataset: Dataset) -> Sequence[str]:
     return [key for key in dataset.preferred if key not in unused] or dataset.top_level
 
 
-def _lay_out(dataset: Dataset, columns: tuple[Column, ...]) -> tuple[tuple[JsonObject, ...], list[Column]]:
+def lay_out(dataset: Dataset, columns: tuple[Column, ...]) -> tuple[tuple[JsonObject, ...], list[Column]]:
     """The first rows, and the download's columns. An amount's currency goes along even when it was not asked for."""
     keys = dict.fromkeys(column.key for column in columns)
     extra = dict.fromkeys(

@@ -21,11 +21,15 @@ from .slack_blocks import TOKEN, Refused, check_blocks, decoded, live_markup, re
 BOT_TOKEN, APP_TOKEN, SIGNING_SECRET = "xoxb-fake-0123456789", "xapp-fake-0123456789", "fake-signing-secret"
 TEAM, BOT_USER = "T0HOME", "U0BOT"
 BASIC_SCOPES = frozenset({"app_mentions:read", "chat:write", "im:history", "im:write", "users:read"})
-READING_SCOPES = frozenset({"files:read", "channels:history", "groups:history", "mpim:history"})
+READING_SCOPES = frozenset(
+    {"files:read", "channels:history", "groups:history", "mpim:history", "channels:read", "groups:read"}
+)
 SCOPE_OF = {
     "files.info": "files:read",
     # It goes by the kind of conversation.
     "conversations.replies": None,
+    "conversations.history": None,
+    "conversations.info": "channels:read",
     "chat": "chat:write",
     "assistant": "chat:write",
     "files": "files:write",
@@ -80,6 +84,8 @@ class Message:
 class FakeSlack:
     def __init__(self):
         self.scopes = {*BASIC_SCOPES, *READING_SCOPES, "files:write"}
+        # The channels that are shared with another organisation.
+        self.shared = set()
         self.messages = []
         # What people have written, as events, and the files that they have shared, by id.
         self.posts, self.files = [], {}
@@ -281,7 +287,9 @@ class FakeSlack:
         except Refused as refusal:
             self.refused.append((method, str(refusal)))
             return {"ok": False, "error": str(refusal)}
-        if method != "conversations.replies" and (channel := arguments.get("channel") or arguments.get("channel_id")):
+        if not method.startswith("conversations.") and (
+            channel := arguments.get("channel") or arguments.get("channel_id")
+        ):
             self.first_act.setdefault(channel, time.monotonic())
         return {"ok": True} | answer
 
@@ -312,6 +320,15 @@ class FakeSlack:
 
     def _conversations_open(self, arguments):
         return {"channel": {"id": dm_of(arguments["users"])}}
+
+    def _conversations_info(self, arguments):
+        return {"channel": {"id": arguments["channel"], "is_ext_shared": arguments["channel"] in self.shared}}
+
+    def _conversations_history(self, arguments):
+        channel = arguments["channel"]
+        require({"C": "channels", "G": "groups", "D": "im"}[channel[0]] + ":history" in self.scopes, "missing_scope")
+        own = [{"ts": m.ts, "blocks": m.blocks} for m in self.messages if (m.channel, m.thread_ts) == (channel, None)]
+        return {"messages": own[::-1][: int(arguments["limit"])]}
 
     def _conversations_replies(self, arguments):
         channel, start = arguments["channel"], int(arguments.get("cursor", 0))

@@ -13,6 +13,7 @@ from davepi_agent.app.application import App
 from davepi_agent.app.environment import Environment
 from davepi_agent.core.errors import ConfigError, LeaseLost
 from davepi_agent.core.store import key
+from davepi_agent.schedules.clock import SkillClock
 from tests.fakes.llm import call, fail, hold, say
 from tests.fakes.slack import FakeSlack
 from tests.fakes.telegram import TOKEN, FakeTelegram
@@ -222,7 +223,7 @@ async def test_an_unforeseen_error_does_not_end_the_schedule(make_clock, slack, 
     clock = await make_clock(cron="* * * * * *")
     await clock.catch_up(time.time() - 5)
     skill = replace(clock.skill, load_skill=AsyncMock(side_effect=chain(["Report.", KeyError()], repeat("Report."))))
-    ticking = asyncio.create_task(replace(clock, skill=skill).keep_time())
+    ticking = asyncio.create_task(SkillClock(clock.cron, skill).keep_time())
     await until(lambda: "ok" in posted(slack))
     ticking.cancel()
     await asyncio.wait([ticking])

@@ -7,7 +7,7 @@ from davepi_agent.core import events
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.messages import DialogueLine
-from davepi_agent.core.parts import Evidence, File, Part
+from davepi_agent.core.parts import Evidence, File, Part, Scheduled
 from davepi_agent.core.visuals import Table, Visual
 from davepi_agent.render import cards, evidence, payloads
 
@@ -35,6 +35,8 @@ def payload(visual: Visual) -> JsonObject:
 
 def part(shown: Part) -> Json:
     """As the web chat draws it. A part with no form of its own is sent with all its fields."""
+    if isinstance(shown, Scheduled):
+        return {"type": shown.type, "scheduleId": shown.id, "kind": shown.kind, "name": shown.name}
     if isinstance(shown, File):
         return {"type": "file", "fileId": shown.id, "name": shown.name, "size": shown.size, "notice": shown.notice}
     if isinstance(shown, Evidence):

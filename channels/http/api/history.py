@@ -51,13 +51,14 @@ class HistoryRoutes:
         caller = await self._auth.caller(request)
         page = read_query(request, Page)
         found = await self._conversations.summaries(caller, page.cursor, page.limit + 1)
-        listed = []
+        listed, unread = [], await self._conversations.unread(caller)
         for summary in found[: page.limit]:
             entry = {
                 "conversationId": summary.id,
                 "preview": summary.preview,
                 "title": summary.title or summary.preview,
                 "lastTurnAt": datetime.fromtimestamp(summary.last_turn_at, UTC),
+                "unread": summary.id in unread,
             }
             if not page.q:
                 listed.append(entry)
@@ -84,6 +85,7 @@ class HistoryRoutes:
 
     async def _read(self, request: web.Request) -> web.Response:
         ref = await self._ref(request)
+        await self._conversations.mark_read(ref)
         lines = await self._conversations.read(ref)
         renders = []
         for index, line in enumerate(lines):
@@ -98,6 +100,8 @@ class HistoryRoutes:
     async def _messages(self, request: web.Request) -> web.Response:
         ref = await self._ref(request)
         start, running = read_query(request, Rest).start, await self._conversations.running(ref)
+        # Before the read, so that a post which comes in between is still marked.
+        await self._conversations.mark_read(ref)
         try:
             lines = await self._conversations.read(ref)
         except NotFound:

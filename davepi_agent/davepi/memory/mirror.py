@@ -89,7 +89,7 @@ class DavepiMirror:
     async def changed(self, ref: ConversationRef) -> None:
         if self._backend.is_tenant(ref.caller):
             self._latest[ref.caller.identity] = ref.caller
-            entry = compact(replace(ref, caller=replace(ref.caller, name="")))
+            entry = compact(replace(ref, caller=replace(ref.caller, name=""), chat="", thread=None))
             await self._store.index(self._queue, entry, time.time(), None)
             self.start()
 

@@ -66,4 +66,4 @@ for (const button of document.querySelectorAll("[data-ask]")) {
 }
 addEventListener("ask", ({ detail }) => askOrDraft(detail));
 hearTabs((news) => "changed" in news && refresh());
-for (const event of ["visibilitychange", "focus", "online"]) addEventListener(event, refresh);
+for (const event of ["visibilitychange", "focus", "online", "posted"]) addEventListener(event, refresh);

@@ -8,4 +8,5 @@ import "./evidence.js";
 import "./feedback.js";
 import "./insights.js";
 import "./profile.js";
+import "./schedules.js";
 import "./table.js";
