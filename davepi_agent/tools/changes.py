@@ -64,6 +64,7 @@ class ChangeTools(Toolset):
             raise ToolError(f"Not done: {verb}_{resource} is not available, so change_records cannot do that either.")
         if ("sql" in args) == ("source" in args):
             raise ToolError("Give either sql or source.")
+        self._tables.forget(context)
         found = await self._tables.open(args, context)
         if found.partial:
             raise ToolError(" ".join(("Not done: these are not all the rows.", *found.source.notes)))

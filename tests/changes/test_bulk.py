@@ -67,6 +67,18 @@ async def test_a_spreadsheet_is_matched_to_its_records(make_app, llm, backend, i
     assert "Left out, because nothing would change: 2." in turn.asked.notes
 
 
+async def test_new_values_come_from_the_records_as_they_are_now(make_app, llm, backend, ids):
+    def edit_and_reject_the_first(event):
+        if first := event.writes[0].args["sql"] == sql:
+            backend.edit("refund", ids[0], amount=10)
+        return not first
+
+    sql = "SELECT _id, amount * 2 AS amount FROM refund"
+    llm.script(bulk(sql))
+    await run(await make_app(), llm, bulk(f"{sql} ORDER BY 2"), edit_and_reject_the_first)
+    assert amounts(backend)[:2] == [20, 4]
+
+
 async def test_every_action_is_undone_by_its_reverse(make_app, llm, backend, ids):
     def kept():
         return sorted(row["reason"] for row in backend.rows("refund") if not row["deletedAt"])
