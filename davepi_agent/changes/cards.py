@@ -9,7 +9,7 @@ from dataclasses import replace
 from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.visuals import Column
 from davepi_agent.core.writes import OUTCOME_WORDS, Card, CardEntry, Change, ChangeOutcome, FieldChange, Passage
-from davepi_agent.render.csv import to_csv
+from davepi_agent.render.csv import csv_value, to_csv
 
 from .sets import Step, StepResult
 
@@ -127,6 +127,11 @@ def _rows(position: int, step: Step, result: StepResult | None) -> Iterator[Json
     }
     for field in step.change.fields:
         saved = result.saved.get(field.field) if result else None
-        yield shared | {"Field": field.field, "Before": field.before, "After": field.after, "Saved": saved}
+        sides = {"Before": field.before, "After": field.after, "Saved": saved}
+        if column := step.dates.get(field.field):
+            sides = {side: csv_value(value, column) for side, value in sides.items()}
+        # A value that the person may not read is not an empty one.
+        unread = {"Before": field.before_text} if field.before is None and field.before_text else {}
+        yield shared | {"Field": field.field} | sides | unread
     if not step.change.fields:
         yield shared

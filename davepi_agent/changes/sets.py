@@ -6,6 +6,7 @@ from typing import Literal
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.requests import ConversationRef, TurnRequest
+from davepi_agent.core.visuals import Column
 from davepi_agent.core.writes import Card, Change, ChangeOutcome
 
 Verb = Literal["create", "update", "delete", "restore"]
@@ -58,6 +59,8 @@ class Step:
     final: str = ""
     # Why it is left out from the start, or "".
     skip: str = ""
+    # The types of the date fields that it shows, by which its CSV spells them.
+    dates: dict[str, Column] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,8 @@
 """What is refused before anyone is asked, and what the card says of the rest."""
 
+import csv
+import io
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -129,7 +132,30 @@ async def test_a_field_that_cannot_be_read_is_neither_empty_nor_lost(make_app, l
     turn = await run(app, llm, update("comment", comment["_id"], internal=False))
     assert "Internal: (hidden from you) → No" in turn.asked.text()
     assert (turn.outcomes, backend.rows("comment")[-1]["internal"]) == (["saved"], False)
+    assert b"internal,(hidden from you),false" in await app.agent.changes.csv(None, turn.card.id)
     assert "earlier value is not known" in str((await run(app, llm, call("undo_change"))).told)
+
+
+async def test_a_card_names_no_record_of_a_denied_resource(make_app, llm, backend, owner):
+    old, new = (backend.insert(owner, "account", {"accountName": name})["_id"] for name in ("Zebra", "Quagga"))
+    deal = backend.insert(owner, "deal", {"title": "D", "amount": 5, "parentAccountId": old})["_id"]
+    app = await make_app(agent_tools_deny="*_account")
+    turn = await run(app, llm, update("deal", deal, parentAccountId=new))
+    assert turn.outcomes == ["saved"]
+    assert new in (text := turn.asked.text())
+    assert [word for word in ("Zebra", "Quagga", "no such") if word in text] == []
+
+
+async def test_the_csv_gives_both_sides_of_a_time_as_the_card_does(make_app, llm, backend, owner):
+    deal = backend.insert(owner, "deal", {"title": "D", "amount": 5, "closedAt": "2026-03-11T02:00:00.000Z"})["_id"]
+    app = await make_app(agent_timezone="America/New_York")
+    turn = await run(app, llm, update("deal", deal, closedAt="2026-03-10T21:00"))
+    [row] = csv.DictReader(io.StringIO((await app.agent.changes.csv(None, turn.card.id)).decode("utf-8-sig")))
+    assert [row[side][:16] for side in ("Before", "After", "Saved")] == [
+        "2026-03-10 22:00",
+        "2026-03-10 21:00",
+        "2026-03-10 21:00",
+    ]
 
 
 @given(*[st.lists(st.sampled_from(["a", "bb", " ", "\n", ".", "語", "é"]), max_size=12).map("".join)] * 2)

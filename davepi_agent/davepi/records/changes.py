@@ -1,7 +1,7 @@
 """A change to a record as a person reads it: names, labels, and values as tables show them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from davepi_agent.changes.records import Snapshot
@@ -26,6 +26,8 @@ class Layout:
     columns: Mapping[str, Column]
     # The records that are referred to, by resource and id.
     referred: Mapping[tuple[str, str], Snapshot]
+    # Whether policy allows a tool. A resource that may not be listed is not named either.
+    may_use: Callable[[str], bool] = lambda _: True
 
     def subject(self, record: JsonObject) -> str:
         return subject(self.name, self.catalog.resources[self.name], record)
@@ -79,7 +81,7 @@ class Layout:
 
     def _named(self, field: str, value: Json) -> Json:
         target = self.catalog.resources[self.name].references.get(field)
-        if target not in self.catalog.resources or not value:
+        if target not in self.catalog.resources or not (value and self.may_use(f"list_{target}")):
             return value
         named = [
             f"{name} ({each})" if (name := self._name_of(field, each)) else f"{each} (no such {target} is visible)"
@@ -90,7 +92,7 @@ class Layout:
     def _name_of(self, field: str, record_id: Json) -> str:
         target = self.catalog.resources[self.name].references[field]
         found = self.referred.get((target, str(record_id)))
-        return name_of(self.catalog.resources[target], found.values) if found else ""
+        return name_of(self.catalog.resources[target], found.values) if found and self.may_use(f"list_{target}") else ""
 
 
 def subject(kind: str, resource: Resource, record: JsonObject) -> str:

@@ -172,7 +172,9 @@ class Planner:
         return self._planned.get(edit.record) or (stored.values if stored else {})
 
     def _steps(self, drafts: list[_Draft]) -> list[Step]:
-        layouts = {name: Layout(self.catalog, name, self.columns[name], self._stored) for name in self.rules}
+        layouts = {
+            name: Layout(self.catalog, name, self.columns[name], self._stored, self.may_use) for name in self.rules
+        }
         steps, unchanged = [], 0
         for draft in drafts:
             layout, record = layouts[draft.edit.resource], self._before(draft.edit) or draft.edit.values
@@ -236,6 +238,11 @@ class Planner:
             replace(edit, values=values, expected=stored.fingerprint if stored else ""),
             {name: before.get(name) for name in values if edit.id and name not in hidden},
             final,
+            dates={
+                each.field: column
+                for each in fields
+                if (column := layout.columns.get(each.field)) and column.kind == "date"
+            },
         )
 
     def _check_states(self, edit: RecordEdit, before: JsonObject, values: JsonObject, layout: Layout) -> list[str]:
