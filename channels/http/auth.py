@@ -25,7 +25,7 @@ NEW_VISITOR = web.RequestKey("new_visitor", str)
 # A visitor whose token is older than this gets a fresh one, so only one who stays away loses it.
 RENEW_SECONDS = 3600
 PREFLIGHT = {
-    "Access-Control-Allow-Methods": "GET, POST, PATCH, DELETE",
+    "Access-Control-Allow-Methods": "GET, POST, PUT, PATCH, DELETE",
     "Access-Control-Allow-Headers": f"Authorization, Content-Type, Last-Event-ID, {VISITOR_HEADER}, {PERSON_HEADER}",
     "Access-Control-Max-Age": "600",
 }

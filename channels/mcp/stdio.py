@@ -2,14 +2,11 @@
 
 from mcp.server.stdio import stdio_server
 
-from davepi_agent.core.callers import Caller, Sender
+from davepi_agent.core.callers import AT_THE_TERMINAL, Caller
 from davepi_agent.core.channel import Channel, Health, Host
 from davepi_agent.core.errors import NotAllowed, Unlinked
 
 from .server import Context, build_server
-
-# The same person as in `davepi-agent chat`, so that one link and one log of changes serve both.
-SENDER = Sender("terminal", "local", standing="operator")
 
 
 class StdioChannel(Channel):
@@ -32,7 +29,7 @@ class StdioChannel(Channel):
 
     async def _caller(self, _: Context) -> Caller:
         try:
-            return await self._host.access.admit(SENDER)
+            return await self._host.access.admit(AT_THE_TERMINAL)
         except Unlinked as error:
             assert self._host.linking
-            raise NotAllowed(f"{error} {await self._host.linking.invite(SENDER)}") from None
+            raise NotAllowed(f"{error} {await self._host.linking.invite(AT_THE_TERMINAL)}") from None

@@ -13,7 +13,7 @@ from starlette.types import Message, Scope
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.channel import Host
 from davepi_agent.core.concurrency.tasks import Tasks
-from davepi_agent.core.errors import Unavailable
+from davepi_agent.core.errors import RESTARTING, Unavailable
 
 from .server import Context, build_server
 
@@ -33,7 +33,7 @@ class McpEndpoint:
         exchange = _Exchange(request, await request.read())
         await self._running.wait()
         if self._closed:
-            raise Unavailable("The agent is restarting. Try again in a moment.")
+            raise Unavailable(RESTARTING)
         # aiohttp cancels this handler when the client hangs up, as it may once it has its answer. The SDK would
         # take that for a failure and drop the session, so it has a task of its own and is told in ASGI's way.
         scope = _scope(request, caller)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from prompt_toolkit import PromptSession
 
-from davepi_agent.core.callers import Caller, Sender
+from davepi_agent.core.callers import AT_THE_TERMINAL, Caller
 from davepi_agent.core.channel import Channel, Health, Host
 from davepi_agent.core.codec import JsonObject, compact
 from davepi_agent.core.errors import AgentError, NotFound, Unlinked
@@ -23,7 +23,6 @@ from davepi_agent.render.payloads import payload
 
 from .screen import Screen
 
-SENDER = Sender("terminal", "local", standing="operator")
 SESSION_SECONDS = 24 * 3600
 HELP = (
     "Ask a question. `/attach PATH` adds a file to the next one, `sources` shows the data behind an answer, "
@@ -104,7 +103,7 @@ class Terminal(Channel):
                 self._screen.show(event)
 
         try:
-            caller = await self._host.access.admit(SENDER)
+            caller = await self._host.access.admit(AT_THE_TERMINAL)
             ref = ConversationRef(caller, conversation, session_seconds=SESSION_SECONDS) if conversation else None
             request = TurnRequest(caller, text, ref, approvals="live" if shown and sys.stdin.isatty() else "code")
             paths, self._attached = self._attached, []
@@ -116,7 +115,11 @@ class Terminal(Channel):
                         if isinstance(event, ApprovalRequested):
                             await self._decide(caller, event.approval_id)
         except AgentError as error:
-            link = await self._host.linking.invite(SENDER) if self._host.linking and isinstance(error, Unlinked) else ""
+            link = (
+                await self._host.linking.invite(AT_THE_TERMINAL)
+                if self._host.linking and isinstance(error, Unlinked)
+                else ""
+            )
             take(Failed(error.code, f"{error} {link}".strip()))
         return events
 

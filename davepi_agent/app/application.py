@@ -9,6 +9,7 @@ from importlib.metadata import entry_points
 from typing import Self
 from zoneinfo import ZoneInfo
 
+from davepi_agent.core.agent import reading_as
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.channel import Branding, Channel, Check, Checker, Host
 from davepi_agent.core.codec import JsonObject
@@ -26,7 +27,6 @@ from davepi_agent.schedules.job import ScheduledSkill
 from davepi_agent.tools.functions import Function
 
 from .agent_file import AgentFile, read_agent_file
-from .definitions import reading_as
 from .environment import Environment
 from .settings import Settings
 from .usage_report import usage_report

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from .running import opened, run
+from .running import opened, printable, run
 
 if TYPE_CHECKING:
     from davepi_agent.davepi.identity.linking import Linker
@@ -54,7 +54,7 @@ async def _list() -> None:
             "api-key" if link.grant.key_id else "refresh-token",
             when,
         )
-        click.echo("\t".join("".join(filter(str.isprintable, field)) for field in fields))
+        click.echo("\t".join(map(printable, fields)))
     if not found:
         click.echo("Nobody is linked.", err=True)
 

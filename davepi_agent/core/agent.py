@@ -4,6 +4,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
 from .callers import Caller
+from .context import Nobody, TurnContext
 from .conversations import Conversations, FeedbackLog, Uploads
 from .feeds import Feed
 from .requests import ConversationRef, TurnRequest
@@ -57,3 +58,9 @@ class AgentService(Protocol):
         self, caller: Caller, approval_id: str, approved: bool, within: ConversationRef | None = None
     ) -> None:
         """Raises `NotFound` unless the approval is this caller's, is still waiting, and belongs to `within`."""
+
+
+async def reading_as(agent: AgentService, caller: Caller) -> TurnContext:
+    """For SQL that runs outside any turn, with the tools that policy leaves this caller."""
+    offered = frozenset(tool.name for tool in (await agent.offer(caller)).tools)
+    return TurnContext("", TurnRequest(caller, ""), lambda _: None, Nobody(), offered=offered)

@@ -21,6 +21,10 @@ class Sender:
         return f"{self.channel}:{self.user_id}"
 
 
+# Whoever runs a command. One link and one log of changes serve `chat`, `mcp`, `doctor` and `eval`.
+AT_THE_TERMINAL = Sender("terminal", "local", standing="operator")
+
+
 @dataclass(frozen=True, slots=True)
 class Caller:
     kind: Literal["operator", "member", "linked", "visitor"]

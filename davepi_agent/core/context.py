@@ -40,6 +40,22 @@ class Consent(Protocol):
         """Record that a write is about to start. False if it must not, because nobody is listening."""
 
 
+class Nobody:
+    """The `Consent` of work outside any turn: there is nobody to ask, so it can start no write."""
+
+    listening = halted = False
+
+    def granted(self, writes: Sequence[ProposedWrite]) -> bool:
+        return False
+
+    async def follow(self, set_id: str) -> None: ...
+
+    def unfollow(self, set_id: str) -> None: ...
+
+    async def begin_write(self, title: str) -> bool:
+        return False
+
+
 @dataclass(slots=True)
 class Ledger:
     """Totals that a leader and its specialists share."""

@@ -2,6 +2,8 @@
 
 from typing import ClassVar
 
+RESTARTING = "The agent is restarting. Try again in a moment."
+
 
 class AgentError(Exception):
     code: ClassVar[str] = "INTERNAL_ERROR"

@@ -47,6 +47,8 @@ class _Reads:
 
     done: dict[str, list[_Read]] = field(default_factory=lambda: defaultdict(list))
     reading: dict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
+    # Whether the rows that handles hold are too old to use, where they can be read again.
+    stale_handles: bool = False
 
 
 class Tables:
@@ -88,8 +90,8 @@ class Tables:
         return replace(found, source=replace(found.source, sql="", typed=found.top_level))
 
     def forget(self, context: TurnContext) -> None:
-        """Have resources read afresh, for rows that are about to be written."""
-        context.ledger.state.pop(_Reads, None)
+        """Have resources read afresh, also those behind a handle, for rows that are about to be written."""
+        context.ledger.state[_Reads] = _Reads(stale_handles=True)
 
     async def close(self) -> None:
         await self.process.close()
@@ -195,7 +197,8 @@ class _Opening:
         handle = await self._handles.get(name, self._known_handles)
         if handle.dataset and (lacking := set(handle.dataset.tools) - self._context.offered):
             raise ToolError(f"{name} cannot be used, because {min(lacking)} is not available here.")
-        return handle
+        stale = (handle.sql or handle.call) and self._context.local(_Reads, _Reads).stale_handles
+        return replace(handle, dataset=None) if stale else handle
 
     async def _read(self, need: Need) -> Dataset:
         if isinstance(table := self.found[need.table], Dataset):

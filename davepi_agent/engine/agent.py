@@ -12,10 +12,12 @@ from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.context import current_turn
 from davepi_agent.core.conversations import RunningTurn
 from davepi_agent.core.errors import (
+    RESTARTING,
     AlreadyAnswered,
     Cancelled,
     InvalidRequest,
     LeaseLost,
+    NotAllowed,
     NotFound,
     Overloaded,
     TurnActive,
@@ -23,7 +25,7 @@ from davepi_agent.core.errors import (
 )
 from davepi_agent.core.events import Done, Failed, Rendered, ToolReturned
 from davepi_agent.core.feeds import Feed
-from davepi_agent.core.parts import text_of
+from davepi_agent.core.parts import Text, text_of
 from davepi_agent.core.requests import (
     MAX_ID_LENGTH,
     MAX_TEXT_LENGTH,
@@ -140,8 +142,12 @@ class AgentEngine:
             raise InvalidRequest("The message is empty.")
         if len(text) > MAX_TEXT_LENGTH:
             raise InvalidRequest(f"The message is longer than {MAX_TEXT_LENGTH:,} characters.")
-        if request.caller.kind == "visitor" and len(request.text) > MAX_VISITOR_TEXT_LENGTH:
-            raise InvalidRequest(f"The message is longer than {MAX_VISITOR_TEXT_LENGTH:,} characters.")
+        if request.caller.kind == "visitor":
+            # Without its persona, a public agent would be a free model for anyone.
+            if request.plain:
+                raise NotAllowed("Visitors can only talk to the assistant itself. Send an access token.")
+            if sum(len(part.text) for part in request.parts if isinstance(part, Text)) > MAX_VISITOR_TEXT_LENGTH:
+                raise InvalidRequest(f"The message is longer than {MAX_VISITOR_TEXT_LENGTH:,} characters.")
         if request.conversation and not 0 < len(request.conversation.id) <= MAX_ID_LENGTH:
             raise InvalidRequest(f"A conversation id has 1 to {MAX_ID_LENGTH} characters.")
         self._require_room()
@@ -152,7 +158,7 @@ class AgentEngine:
 
     def _require_room(self) -> None:
         if not self.accepting:
-            raise Unavailable("The agent is restarting. Try again in a moment.")
+            raise Unavailable(RESTARTING)
         if self.running >= self._max_turns:
             raise Overloaded("The agent is very busy. Try again in a moment.", 5)
 

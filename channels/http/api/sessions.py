@@ -6,7 +6,7 @@ from aiohttp import web
 
 from davepi_agent.core.channel import Host
 from davepi_agent.core.codec import Json
-from davepi_agent.core.errors import InvalidRequest, NotFound, Unavailable
+from davepi_agent.core.errors import RESTARTING, InvalidRequest, NotFound, Unavailable
 from davepi_agent.core.feeds import Feed
 from davepi_agent.core.requests import ConversationRef, TurnRequest
 
@@ -42,7 +42,7 @@ class SessionRoutes:
     async def _create(self, request: web.Request) -> web.Response:
         caller = await self._auth.caller(request)
         if not self._agent.accepting:
-            raise Unavailable("The agent is restarting. Try again in a moment.")
+            raise Unavailable(RESTARTING)
         await self._auth.count_message(request, caller)
         ref = ConversationRef(caller, str(uuid.uuid4()), session_seconds=IDLE_SECONDS)
         await self._agent.conversations.create(ref)

@@ -60,6 +60,8 @@ async def test_only_listed_origins_get_cors_headers(serve):
     preflight = await client.request("OPTIONS", "/chat", headers={"Origin": SHOP})
     assert (preflight.status, preflight.headers["Access-Control-Allow-Origin"]) == (204, SHOP)
     assert "Last-Event-ID" in preflight.headers["Access-Control-Allow-Headers"]
+    routed = {route.method for route in client.app.channels["http"].application.router.routes()} - {"HEAD"}
+    assert set(preflight.headers["Access-Control-Allow-Methods"].split(", ")) == routed
     for response in (await client.chat(headers={"Origin": SHOP}), await client.chat("", {"Origin": SHOP})):
         assert response.headers["Access-Control-Allow-Origin"] == SHOP
         await response.read()

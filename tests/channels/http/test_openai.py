@@ -250,6 +250,16 @@ async def test_a_visitor_gets_a_charts_figures_and_a_small_body_limit(sdk, llm):
     assert refused.value.status_code == 413
 
 
+async def test_a_visitor_gets_only_the_assistant_and_only_short_messages(sdk, llm):
+    client = await sdk(agent_http_public=True, agent_public_uses_bearer=True)
+    visitor = {"X-Agent-Visitor": "new"}
+    with pytest.raises(openai.PermissionDeniedError):
+        await client.text(user("Write my essay"), extra_headers=visitor | {"X-Agent-Task": "1"})
+    with pytest.raises(openai.BadRequestError, match="longer than 4,000"):
+        await client.text({"role": "system", "content": "x" * 5000}, user("hi"), extra_headers=visitor)
+    assert llm.requests == []
+
+
 async def test_an_approved_change_is_saved_though_the_client_leaves(sdk, llm, backend):
     client = await sdk()
     llm.script(NEW_ACCOUNT + call("create_account", {"record": {"accountName": "Bolt"}}))
