@@ -2,12 +2,10 @@
 
     DAVEPI_REAL_URL=http://localhost:5050 DAVEPI_REAL_KEYS=dpk_one,dpk_two python -m bench.answers [RUNS]
 
-Each key is one tenant whose deals are in one currency, such as 300 and 100,000 of them. CPU and memory are for this
-process and its query worker together, so they include the scripted model.
+Each key is one tenant whose deals are in one currency, such as 300 and 100,000 of them.
 """
 
 import asyncio
-import contextlib
 import os
 import statistics
 import sys
@@ -16,7 +14,6 @@ from collections import Counter
 from decimal import Decimal
 
 import aiohttp
-import psutil
 
 from davepi_agent.app.application import App
 from davepi_agent.app.environment import Environment
@@ -67,20 +64,6 @@ async def shown_totals(app, events):
     return totals_of({"stage": x, "amount": y} for x, y in zip(visual.labels, visual.series[0].values, strict=True))
 
 
-def cpu_seconds():
-    me = psutil.Process()
-    ended = me.cpu_times().children_user + me.cpu_times().children_system
-    return time.process_time() + ended + sum(sum(child.cpu_times()[:2]) for child in me.children())
-
-
-async def watch_memory(peaks):
-    me = psutil.Process()
-    while True:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            peaks.append(sum(each.memory_info().rss for each in (me, *me.children())))
-        await asyncio.sleep(0.05)
-
-
 async def ask(app, llm, question):
     llm.requests.clear()
     llm.script(call(*QUESTIONS[question]), say("Here it is."))
@@ -97,10 +80,8 @@ async def measure(url, key, llm, runs):
     all_exact = True
     try:
         for question in QUESTIONS:
-            watcher = asyncio.create_task(watch_memory(peaks := []))
             exact = await shown_totals(app, await ask(app, llm, question)) == totals
-            watcher.cancel()
-            seconds, cpu = [], cpu_seconds()
+            seconds = []
             for _ in range(runs):
                 started = time.perf_counter()
                 await ask(app, llm, question)
@@ -108,7 +89,7 @@ async def measure(url, key, llm, runs):
             prompt, median = sum(request.size for request in llm.requests), statistics.median(seconds)
             print(
                 f"| {question} | {count:,} | {len(llm.requests)} | {prompt:,} | {median * 1000:,.0f} "
-                f"| {(cpu_seconds() - cpu) / runs * 1000:,.0f} | {max(peaks) / 1e6:.0f} | {'yes' if exact else 'NO'} |"
+                f"| {'yes' if exact else 'NO'} |"
             )
             all_exact &= exact
     finally:
@@ -118,9 +99,7 @@ async def measure(url, key, llm, runs):
 
 async def main(runs=5):
     llm = await FakeLLM().start()
-    print(
-        "| Question | Deals | Model calls | Prompt bytes | Median ms | CPU ms | Peak MB | Exact |\n" + "|---" * 8 + "|"
-    )
+    print("| Question | Deals | Model calls | Prompt bytes | Median ms | Exact |\n" + "|---" * 6 + "|")
     url, keys = os.environ["DAVEPI_REAL_URL"], os.environ["DAVEPI_REAL_KEYS"].split(",")
     exact = [await measure(url, key, llm, runs) for key in keys]
     await llm.stop()

@@ -18,7 +18,8 @@ SQL = {"type": "string", "maxLength": 10_000}
 QUERY_RESULTS = Tool(
     "query_results",
     "Run one DuckDB SELECT over resources, handles and files (f1). Text ignores case. Dates are in the person's "
-    "zone, and comparing with a day covers that whole day. Group money by its currency.",
+    "zone, and comparing with a day covers that whole day. Group money by its currency, or "
+    "convert it: sum(converted(amount * rate, 'USD')). No TRY_CAST. Only you see the result.",
     {
         "type": "object",
         "properties": {

@@ -286,8 +286,8 @@ def _like(whole: exp.Expr, aggregate: exp.Expr) -> exp.Expr:
 
 
 def _codes(whole: exp.Expr, code: exp.Expr) -> exp.Expr:
-    """The distinct codes, with commas between. A window gives only the first and last, which is much cheaper."""
-    if isinstance(whole, exp.Window):
+    """The distinct codes, with commas between. A moving window gives only the first and last, which is cheaper."""
+    if isinstance(whole, exp.Window) and any(whole.args.get(part) for part in ("order", "spec", "alias")):
         return call("both_codes", _like(whole, exp.Min(this=code.copy())), _like(whole, exp.Max(this=code.copy())))
     return _like(whole, exp.GroupConcat(this=exp.Distinct(expressions=[code]), separator=exp.Literal.string(",")))
 

@@ -86,8 +86,8 @@ class Loaded:
     cursor: Connection
     table: Table
     notes: list[str] = field(default_factory=list)
-    # The decimal places that each number column needs, by position.
-    _scales: dict[int, int] = field(default_factory=dict)
+    # The decimal places that each number column needs, and its largest value, by position.
+    _sizes: dict[int, tuple[int, float]] = field(default_factory=dict)
 
     def load(self, chunks: Iterable[bytes]) -> None:
         columns = columns_read(self.table)
@@ -98,19 +98,24 @@ class Loaded:
         ]
         lines = "unnest(string_split($1::VARCHAR COLLATE C, chr(10)))"
         select = f"SELECT {', '.join(typed) or 'true'} FROM (SELECT json_extract_string({lines}, [{paths}]) v)"
-        self.cursor.execute(f"CREATE TEMP TABLE {self._raw} AS {select} LIMIT 0", ["{}"])
-        for chunk in chunks:
-            self.cursor.execute(f"INSERT INTO {self._raw} {select}", [chunk.rstrip(b"\n").decode()])
+        texts = (chunk.rstrip(b"\n").decode() for chunk in chunks)
+        self.cursor.execute(f"CREATE TEMP TABLE {self._raw} AS {select}", [next(texts, None)])
+        for text in texts:
+            self.cursor.execute(f"INSERT INTO {self._raw} {select}", [text])
         self._measure(columns)
 
     def show(self, most_places: int = MAX_SCALE) -> None:
         """A number column that needs more decimal places than this is a binary fraction."""
         columns, table = columns_read(self.table), self.table
         raw = {column.key: f"c{at}" for at, column in enumerate(columns)}
-        values = dict(raw)
-        for at, scale in self._scales.items():
+        holders = {column.currency_key for column in table.columns.values()}
+        # A group is shown by one of its spellings, and for a currency that should be the code.
+        values = {key: f"upper({value}::VARCHAR)" if key in holders else value for key, value in raw.items()}
+        for at, (scale, largest) in self._sizes.items():
             if scale <= most_places:
-                values[columns[at].key] = f"digits(c{at})::DECIMAL(38, {scale})" if scale else f"c{at}::BIGINT"
+                # A plain cast is quicker, and is exact while all the digits fit in a binary fraction.
+                value = f"c{at}" if largest * 10**scale < 1e15 else f"digits(c{at})"
+                values[columns[at].key] = f"{value}::DECIMAL(38, {scale})" if scale else f"c{at}::BIGINT"
         shown = [f"{values[each.key]} AS {quoted(name)}" for name, each in table.columns.items() if name in table.used]
         for name, each in table.columns.items():
             if currency_name(name) in table.used:
@@ -143,14 +148,22 @@ class Loaded:
 
     def _measure(self, columns: list[Column]) -> None:
         numbers = [at for at, each in enumerate(columns) if is_numeric(each) and not each.many]
-        places = (
-            "coalesce(max(CASE WHEN abs(c{0}) >= 1e16 OR abs(c{0}) < 1e-15 AND c{0} <> 0 THEN 99 "
-            "WHEN c{0} = system.main.trunc(c{0}) THEN 0 ELSE greatest(1, length(split_part(split_part(digits(c{0}), "
-            "'e', 1), '.', 2)) - coalesce(nullif(split_part(digits(c{0}), 'e', 2), '')::INT, 0)) END), 0)"
+        # From 1.25e-07 come 2 places and 7 more. A number too large for a decimal counts as 99.
+        written = (
+            f"regexp_extract(printf('%.14e', c{at}), '\\.(\\d*?)0*e(.*)', ['digits', 'power']) AS w{at}"
+            for at in numbers
         )
-        figures = [*(f"count(*) FILTER (lost{at})" for at in range(len(columns))), *map(places.format, numbers)]
-        [found] = self.cursor.execute(f"SELECT {', '.join([*figures, 'count(*)'])} FROM {self._raw}").fetchall()
-        self._scales = dict(zip(numbers, found[len(columns) :], strict=False))
+        places = (
+            f"max(CASE WHEN abs(c{at}) >= 1e16 THEN 99 WHEN c{at} % 1 = 0 THEN 0 "
+            f"ELSE greatest(1, length(w{at}.digits) - w{at}.power::INT) END) FILTER (c{at} IS NOT NULL)"
+            for at in numbers
+        )
+        figures = [*(f"count(*) FILTER (lost{at})" for at in range(len(columns))), *places]
+        figures += [*(f"max(abs(c{at}))" for at in numbers), "count(*)"]
+        source = f"SELECT {', '.join(['*', *written])} FROM {self._raw}"
+        [found] = self.cursor.execute(f"SELECT {', '.join(figures)} FROM ({source})").fetchall()
+        scales, largest = found[len(columns) :][: len(numbers)], found[len(columns) + len(numbers) :]
+        self._sizes = {at: (scale or 0, most or 0) for at, scale, most in zip(numbers, scales, largest, strict=False)}
         for column, lost in zip(columns, found, strict=False):
             if lost:
                 kind = "number" if is_numeric(column) else column.kind

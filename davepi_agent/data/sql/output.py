@@ -15,7 +15,7 @@ from davepi_agent.core.visuals import Column
 from davepi_agent.render.cells import exact_number, heading, is_numeric, mixed_note, write_date
 
 from .database import UNKNOWN_CURRENCY, Connection
-from .messages import MAX_ROWS, QueryError
+from .messages import QueryError
 from .names import unique
 from .parsing import quoted
 from .plans import Plan
@@ -54,8 +54,6 @@ class Result:
         return tuple(each.column for each in self._outputs)
 
     def chunks(self, max_bytes: int) -> Iterator[bytes]:
-        if self._value("count(*)") > MAX_ROWS:
-            raise QueryError(f"The result has over {MAX_ROWS:,} rows. Group or filter them.")
         self._cursor.execute(f"SELECT {', '.join(each.sql for each in self._outputs)} FROM {RESULT}")
         keys = [each.column.key for each in self._outputs]
         converted = [(each.column.key, each.convert) for each in self._outputs if each.convert]

@@ -34,6 +34,8 @@ class Filtered:
     name: str
     texts: list[str] = field(default_factory=list)
     patterns: list[str] = field(default_factory=list)
+    # Some condition keeps only the values that it names. One that excludes them leaves no other out.
+    selects: bool = False
 
 
 def filtered_fields(names: Names) -> list[Filtered]:
@@ -49,7 +51,9 @@ def filtered_fields(names: Names) -> list[Filtered]:
             if place and column and column.kind == "text" and not column.many and column.key != "_id":
                 each = found.setdefault((place[0].name, place[1]), Filtered(*place))
                 (each.patterns if isinstance(node, (exp.Like, exp.ILike)) else each.texts).extend(texts)
-    return list(found.values())
+                negated = isinstance(node, (exp.NEQ, exp.NullSafeNEQ)) or node.args.get("negate")
+                each.selects |= not (negated or isinstance(node.parent, exp.Not))
+    return [each for each in found.values() if each.selects or not each.table.columns[each.name].values]
 
 
 def probes(names: Names) -> list[Probe]:

@@ -12,13 +12,14 @@ from davepi_agent.render.cells import mixed_note
 
 from .amounts import Check
 from .database import FAILED_CHECK, MAX_SCALE, Connection, Loaded, columns_read, literal
-from .messages import FEW_VALUES, QUERY_SECONDS, SHORT_VALUE, Choice, Job, Need, QueryError, Reply
+from .messages import FEW_VALUES, MAX_ROWS, QUERY_SECONDS, SHORT_VALUE, Choice, Job, Need, QueryError, Reply
 from .output import RESULT, Result
 from .parsing import DIALECT, OURS, parse, quoted
 from .plans import Plan, plan
 from .probes import Filtered
 from .pushdown import condition
 
+MAX_LONE_CHOICES = 6
 _FAILED = re.compile(rf"Invalid Input Error: {FAILED_CHECK} (\d+) (.*)")
 _OVERFLOW = re.compile(r"Overflow in|Needed scale|to DECIMAL")
 _INEXACT = "Some figures are too long to hold exactly, and are right to about 15 digits."
@@ -108,7 +109,9 @@ class Run:
         while True:
             self._cursor.execute(f"CREATE OR REPLACE TEMP MACRO is_checked(n) AS n NOT IN ({str(passed)[1:-1]})")
             try:
-                self._cursor.execute(f"CREATE TEMP TABLE {RESULT} AS {self._plan.sql}")
+                [(count,)] = self._cursor.execute(f"CREATE TEMP TABLE {RESULT} AS {self._plan.sql}").fetchall()
+                if count > MAX_ROWS:
+                    raise QueryError(f"The result has over {MAX_ROWS:,} rows. Group or filter them.")
                 return
             except duckdb.InvalidInputException as error:
                 if not (failed := _FAILED.match(str(error))) or int(failed[1]) in passed:
@@ -140,11 +143,13 @@ class Run:
         value = quoted(filtered.name)
         tests = [f"{value} = {literal(text)}" for text in filtered.texts[:100]]
         tests += [f"{value} LIKE {literal(pattern)}" for pattern in filtered.patterns[:100]]
-        held = f"SELECT DISTINCT {value} FROM {quoted(OURS + filtered.table.name)} WHERE {value} IS NOT NULL"
-        found = self._cursor.execute(
-            f"SELECT {value}, {' OR '.join(tests)} FROM ({held} LIMIT {FEW_VALUES + 1})"
-        ).fetchall()
-        if len(found) > FEW_VALUES or any(len(text) > SHORT_VALUE for text, _ in found):
+        source = f"{quoted(OURS + filtered.table.name)} WHERE {value} IS NOT NULL"
+        held = f"SELECT {value}, {' OR '.join(tests)}, count(*) FROM {source} GROUP BY 1 LIMIT {FEW_VALUES + 1}"
+        counted = self._cursor.execute(held).fetchall()
+        found = [(text, matches) for text, matches, _ in counted]
+        # Where each of many records has a value of its own, those are names and not choices.
+        names = len(found) > MAX_LONE_CHOICES and all(count == 1 for *_, count in counted)
+        if names or len(found) > FEW_VALUES or any(len(text) > SHORT_VALUE for text, _ in found):
             return None
         named = dict.fromkeys([*filtered.texts, *(text for text, matches in found if matches)])
         others = sorted(text for text, matches in found if not matches)
