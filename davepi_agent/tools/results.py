@@ -33,9 +33,9 @@ GUIDE = """\
 Answer from one SQL call where you can: every resource is a table, with no list first. A result has a handle (r1, \
 r2, …) that stands for all its rows in later steps and turns; never total, rank or conclude from a preview. Pass on \
 a result's notes. Its warnings are for you: run it again if they show a mistake."""
-RENDER_GUIDE = (
-    "Render a table for more than a few rows. The person sees what you render, so add only a sentence or two."
-)
+RENDER_GUIDE = """\
+For a list or a breakdown, give the SQL straight to render_table or render_chart: you get the figures too. The person \
+sees what you render, so add only a sentence or two."""
 
 
 @dataclass
