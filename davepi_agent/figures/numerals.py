@@ -23,6 +23,7 @@ _NOT_PROSE = re.compile(
     # Dates, times, telephone numbers and versions.
     r"\d{4}-\d\d(?:-\d\d(?:T[\d:.]++(?:Z|[+-][\d:]++)?)?)?(?!\d)|\d{1,4}([./-])\d\d?\1\d{1,4}(?!,?\d)"
     r"|(?:19|20)\d\d[/â€“]\d\d(?!\d)|[0-3]?\d/[0-3]?\d(?!,?\d)|[0-3]\d\.[01]\d\.(?=\s*[^\sA-Z*-])|\d\d?:\d\d(?::\d\d)?"
+    r"|\d\d?\.\d\d(?= (?:Uhr|uur|[ap]m)\b)|(?<=kl\. )\d\d?(?:\.\d\d)?"
     r"|\+\d{1,3}(?:[ -]\(?\d{1,4}\)?){2,}\d*+(?![,.]\d)(?<=[\d -]{9})|\(\d{3}\) ?\d{3}-\d{4}|\d++(?:-\d++){2,})",
     re.DOTALL | re.ASCII,
 )
@@ -45,6 +46,7 @@ _RATING_SCALE = re.compile(r"\d[.,]\d+\** ?(?:/|out of|of|von|sur|de|su|van|av|Ð
 _DURATION = re.compile(rf"\**[ -]?{words.DURATION}", re.IGNORECASE)
 _MULTIPLE = re.compile(rf"\**[ -]?{words.TIMES}", re.IGNORECASE)
 _FIRST = re.compile(rf"(?:{words.FIRST})[ -]?$", re.IGNORECASE)
+_RECENT = re.compile(rf"(?:{words.RECENT}) ?\**$", re.IGNORECASE)
 _BLANK = "\0"
 
 
@@ -136,6 +138,8 @@ def _is_label(numeral: str, before: str, after: str, money: bool) -> bool:
     if 1900 <= number <= 2100 and not (money and not after.lstrip()[:1].isascii()):
         return True
     if number <= 31 and (_DAY_BEFORE_MONTH.match(after) or _DAY_AFTER_MONTH.search(before)):
+        return True
+    if _DURATION.match(after) and _RECENT.search(before):
         return True
     if number in (5, 10, 100) and _RATING_SCALE.search(before):
         return True

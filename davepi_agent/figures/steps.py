@@ -39,6 +39,10 @@ class _Sentence:
         return _values(self.near)
 
     @cached_property
+    def rates(self) -> list[float]:
+        return [each.value or 0 for each in self.wider if each.figure.percent]
+
+    @cached_property
     def pairs(self) -> list[Pair]:
         return list(combinations(self.values, 2))
 
@@ -99,13 +103,15 @@ class Steps:
             yield ALWAYS, differences([*sentence.down, *sentence.across, *combinations(earlier, 2), *over.ends])
             yield ALWAYS, differences([*over.in_headlines, *over.around(earlier), *product(values, over.headlines)])
             yield ALWAYS, [abs(total - sum(part)) for total in over.headlines for part in (values, earlier) if part]
+            yield ALWAYS, differences(combinations(sentence.rates, 2))
             yield LIKELY, differences([*over.neighbours, *over.in_rows])
             yield LIKELY, differences([*over.in_columns, *over.parts])
         if is_multiple(self._answer, claim.figure):
             yield ALWAYS, ratios([*pairs, *sentence.down, *sentence.across, *over.ends, *over.in_headlines])
             yield LIKELY, ratios(over.in_columns)
         if words.COMBINED.search(sentence.text) or len(sentence.rows) > 1:
-            yield ALWAYS, sentence.sums
+            yield ALWAYS, [*sentence.sums, *([sum(earlier)] if earlier else [])]
+            yield LIKELY, sums(combinations(earlier, 2))
             yield LIKELY, [*over.means, *sums(over.in_headlines), *self._subtotals, *ratios(pairs)]
         # A small count could be made in too many ways to be believed without such a sign.
         if claim.figure.bare and claim.figure.amounts[0].value < 100:
@@ -114,6 +120,7 @@ class Steps:
         yield PLAUSIBLE, [*self._subtotals, *differences([*sentence.across, *product(values, over.headlines)])]
         yield PLAUSIBLE, differences([*combinations(earlier, 2), *over.in_headlines, *over.parts])
         yield PLAUSIBLE, [*sums(over.in_headlines), *ratios(over.in_headlines), *self._runs]
+        yield PLAUSIBLE, [abs(sum(row.numbers.values())) for table in over.tables for row in table]
         yield PLAUSIBLE, differences([*over.in_rows, *over.in_columns])
         rates = [each.value or 0 for each in sentence.near if each.figure.percent] + self._said
         bases = {*values, *over.headlines}
@@ -131,7 +138,10 @@ class Steps:
         if claim.compared:
             yield ALWAYS, changes([*sentence.down, *sentence.across, *over.ends, *over.around(values)])
             yield LIKELY, changes([*over.neighbours, *over.in_headlines, *earlier])
-        rates = [each.value or 0 for each in sentence.wider if each.figure.percent]
+            # Percentage points, between rates that a tool gave in percent or as fractions.
+            gaps = differences([*sentence.down, *over.ends, *over.in_headlines])
+            yield PLAUSIBLE, [gap if gap > 1 else 100 * gap for gap in gaps]
+        rates = sentence.rates
         together = list(combinations(rates, 2))
         if claim.compared or words.COMBINED.search(sentence.text):
             yield ALWAYS, [*(100 - rate for rate in rates), 100 - sum(rates), *sums(together), *differences(together)]
@@ -170,6 +180,9 @@ class Steps:
             counts += [length - max(len(sentence.rows), 1) for length in lengths]
         if is_duration(self._answer, claim.figure):
             counts += [abs((a - b).days) for a, b in combinations(self._days, 2)]
+        # In Chinese, Japanese and Korean, "15 days" is also "the 15th".
+        if self._answer.startswith(("日", "일"), claim.figure.end):
+            counts += [day.day for day in self._days]
         return counts
 
 

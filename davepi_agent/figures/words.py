@@ -22,7 +22,7 @@ SCALES = {
     10**8: _any_of("億 亿 억"),
     10**7: _any_of("crores? cr करोड़ 千万 천만"),
     10**6: _any_of(
-        r"""mill?[ij][oó]+n\w* milh\w+ milyon\w* mio mill mln mn mm mi m mkr msek meur
+        r"""mill?[ij][oóe]+n\w* milh\w+ milyon\w* mio mill mln mn mm mi m mkr msek meur
         млн миллион\w* مليون ملايين 百万 백만"""
     ),
     10**5: _any_of("lakhs? lacs? l लाख"),
@@ -60,7 +60,7 @@ POSITION_BEFORE = (
     r"(?:[#№第]|n[°º]|"
     + _whole(
         r"""n[or]\. nr id ref\.? step page version v rank tier level phase option week wk kw woche semaine semana
-        settimana vecka quarter quartal kvartal kwartaal sprint room platz"""
+        settimana vecka quarter quartal kvartal kwartaal sprint room platz d[ií]a"""
     )
     + ")"
 )
@@ -71,6 +71,14 @@ DURATION = _any_of(
     d[ií]as? semanas? mes\w* horas? giorn\w+ or[ae]\b dag\w* weken maand\w* uur veck\w+ månad\w*
     timm\w+ dni\w* godz\w* дн\w+ ден\w+ недел\w+ месяц\w* час\w* gün\w* saat ay\b
     日 天 時間 小时 [かヶ个]月 일 시간 개월 يوم\w* أيام ساع\w+ दिन घंट"""
+)
+# Before a number of days or months, these make it the period that was asked about.
+RECENT = (
+    _whole(
+        r"""last past next previous prior coming letzten nächsten [uú]ltim[oaie]s? pr[oó]ximos prossimi
+        afgelopen komende senaste ostatnich последние son"""
+    )
+    + "|過去|直近|[过最]?[去近]|최근|지난"
 )
 TIMES = _any_of(r"[×倍배] x\b times fold mal\b fach fois veces vezes volte keer gånger razy раз kat गुना")
 FIRST = (

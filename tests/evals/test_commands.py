@@ -10,6 +10,7 @@ from davepi_agent.cli import main
 from davepi_agent.core.requests import ConversationRef
 from davepi_agent.demo.business import QUESTIONS_FILE
 from davepi_agent.evals.cases import read_cases
+from tests.davepi.people import PASSWORD, PER_USER, link
 from tests.fakes.llm import call, fail, say
 from tests.turns import OPERATOR, ask, writes_to
 
@@ -36,7 +37,7 @@ def command(base_settings, monkeypatch):
     monkeypatch.setattr("gc.set_threshold", lambda *_: None)
 
     async def run(*args, **settings):
-        env = {name.upper(): str(value) for name, value in (base_settings | settings).items()}
+        env = {name.upper(): str(value) for name, value in (base_settings | settings).items() if value is not None}
         result = await asyncio.to_thread(CliRunner().invoke, main, args, env=env, catch_exceptions=False)
         return result.exit_code, result.output
 
@@ -115,3 +116,19 @@ async def test_a_rated_exchange_becomes_a_case_and_usage_is_listed(command, make
     assert f"Turns: 2. Tokens: {row.input_tokens + row.output_tokens:,}." in usage and "http:local" in usage
     _, csv = await command("usage", "--csv", **store)
     assert csv.splitlines()[1:] == [f"{row.day},http:local,http,2,{row.input_tokens},{row.output_tokens}"]
+
+
+async def test_in_per_user_mode_eval_asks_as_a_linked_person(command, make_app, llm, backend, tmp_path):
+    settings = PER_USER | {"store_url": f"sqlite:{tmp_path}/agent.db"}
+    backend.insert(backend.add_user("ann@example.com", PASSWORD), "account", {"accountName": "Hers alone"})
+    app = await make_app(**settings)
+    await link(app, "ann@example.com")
+    (tmp_path / "cases.toml").write_text(
+        '[[case]]\nafter = "Hi"\nquestion = "Q"\nsql = "SELECT accountName FROM account"'
+    )
+    assert (await command("eval", "cases.toml", **settings))[0] == 2
+    llm.script(say("Hello."), say("Hers alone."))
+    code, out = await command("eval", "cases.toml", "--as", "slack:ann", **settings)
+    assert code == 0 and "1 of 1 right" in out
+    assert await app.store.scan("session") == await app.store.scan("conversation") == []
+    assert [(row.person, row.turns) for row in (await app.usage(1)).rows] == [("ann@example.com", 2)]

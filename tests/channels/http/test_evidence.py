@@ -26,7 +26,7 @@ async def test_an_answer_carries_its_sources_and_unconfirmed_figures(serve, llm,
     (source,) = final["sources"]
     assert final["unconfirmed"] == ["$71,234.56"] and len(llm.requests) == 2
     assert (source["sql"], source["filters"]) == (WON, ["stage = 'won'"])
-    assert [(read["resource"], read["rows"]) for read in source["reads"]] == [("deal", len(won))]
+    assert [(read["resource"], read["rows"]) for read in source["reads"]] == [("deal", len(backend.rows("deal")))]
     assert source["table"]["rows"] == [{"deals": len(won), "total": total}]
     stored = (await client.json("/conversations/c/messages"))["messages"][-1]["parts"][-1]
     assert stored == {"type": "evidence", "sources": [source], "unconfirmed": ["$71,234.56"]}
@@ -43,6 +43,21 @@ async def test_an_answer_carries_its_sources_and_unconfirmed_figures(serve, llm,
     _, invented = await ask(client, "And the margin?")
     assert invented["unconfirmed"] == ["4,100", "523"]
     assert [read["resource"] for source in invented["sources"] for read in source["reads"]] == ["deal"]
+
+
+async def test_figures_typed_into_a_table_or_chart_are_checked(serve, llm):
+    client = await serve()
+    rows = [{"no": 1, "year": 2025, "age": "0-30 days", "n": 12}, {"no": 2, "year": 2026, "age": "90+", "n": 98765}]
+    chart = {"kind": "bar", "x": "what", "y": "n"}
+    llm.script(
+        call("query_results", {"sql": "SELECT count(*) AS n FROM product"})
+        + call("query_results", {"sql": "SELECT 777 AS k"}),
+        call("render_table", {"rows": rows}) + call("render_table", {"sql": "SELECT '$4,321' AS cost"}),
+        call("render_chart", {"rows": [{"what": "a", "n": 12}, {"what": "b", "n": 654.5}], **chart}),
+        call("render_chart", {"sql": "SELECT name AS what, price AS n FROM product", **chart}),
+        say("Here you are."),
+    )
+    assert (await ask(client, "Show me"))[1]["unconfirmed"] == ["98,765", "$4,321", "654.5"]
 
 
 async def test_a_specialists_invention_is_no_ground_for_the_leader(serve, llm, tmp_path):
