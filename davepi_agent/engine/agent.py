@@ -23,7 +23,7 @@ from davepi_agent.core.errors import (
     TurnActive,
     Unavailable,
 )
-from davepi_agent.core.events import Done, Failed, Rendered, ToolReturned
+from davepi_agent.core.events import Done, Failed
 from davepi_agent.core.feeds import Feed
 from davepi_agent.core.parts import Text, text_of
 from davepi_agent.core.requests import (
@@ -256,10 +256,10 @@ def _bytes_held(feed: Feed) -> int:
     if asked := feed.request:
         size += len(asked.text) + sum(len(line.content) + 100 for line in asked.history)
     for event in feed.events:
-        if isinstance(event, (ToolReturned, Done)):
+        if event.type == "tool_result":
             size += len(event.text)
-        if isinstance(event, Done):
-            size += 10_000 * len(event.evidence.sources)
-        elif isinstance(event, Rendered):
+        elif event.type == "done":
+            size += len(event.text) + 10_000 * len(event.evidence.sources)
+        elif event.type == "render":
             size += 500_000
     return size

@@ -18,7 +18,9 @@ from davepi_agent.core.messages import AssistantMessage, ToolCall, ToolResult, T
 from davepi_agent.core.model import Model, ModelRequest, usage_before
 from davepi_agent.core.parts import ChangeSetPart, Evidence, Part
 from davepi_agent.core.tools import Toolbox
+from davepi_agent.core.visuals import Visual
 from davepi_agent.figures.evidence import evidence_for
+from davepi_agent.figures.typed import typed_figures
 
 from .prompt import Prompt
 from .received import Intake
@@ -47,6 +49,7 @@ class Loop:
     # Characters of the current reply that have been passed on.
     _spoken: int = 0
     _text: str = ""
+    _visuals: list[Visual] = field(default_factory=list)
     _just_shown: bool = False
 
     async def run(self, max_steps: int) -> str:
@@ -71,9 +74,10 @@ class Loop:
         return self._text
 
     async def evidence(self) -> Evidence:
-        """For all that the model has said. How the business's data is laid out is none of a visitor's concern."""
+        """For all that the model has said or typed. A visitor is told nothing of how the data is laid out."""
+        said = self._text + typed_figures(self._visuals, self.context.ledger.sources)
         sources = () if self.context.caller.kind == "visitor" else self.context.ledger.sources
-        return await evidence_for(self._text, self.transcript.window, self.transcript.size, self.prompt.system, sources)
+        return await evidence_for(said, self.transcript.window, self.transcript.size, self.prompt.system, sources)
 
     async def call_for_person(self, call: ToolCall) -> ToolResult:
         """Make a call that the person asked for in so many words, with no model."""
@@ -157,6 +161,7 @@ class Loop:
         def watch(event: Event) -> None:
             if isinstance(event, Rendered):
                 shown.append(event.visual)
+                self._visuals.append(event.visual)
             elif isinstance(event, (ApprovalRequested, ChangeSetShown)) and event.card:
                 shown.extend(
                     {ChangeSetPart(event.card.id)} - {part for part in shown if isinstance(part, ChangeSetPart)}

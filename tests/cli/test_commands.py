@@ -76,7 +76,11 @@ async def test_the_demo_tour_gives_real_figures_and_ignores_real_settings(launch
         False,
         True,
         True,
+        False,
     ]
+    finals = [answer["events"][-1] for answer in answers]
+    assert [final["unconfirmed"] for final in finals] == [[]] * 5 + [[f"${total / 10:,.2f}"]]
+    assert finals[0]["sources"][0]["definitions"] == ["open_pipeline"]
     assert "no model is running" in answers[0]["text"]
     assert "done" in (await chat(url, f"approve {code_in(answers[2]['text'])}"))["text"]
     assert "ANTHROPIC_API_KEY" in (await chat(url, "anything else"))["text"]
