@@ -1,13 +1,13 @@
-"""Delivers what a task or a watch has to say, under the rules that an answer in its conversation would follow."""
+"""Delivers what a schedule has to say. A task or a watch follows the rules for an answer in its conversation."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.channel import Destination
-from davepi_agent.core.errors import AgentError
-from davepi_agent.core.events import Done, Event, Rendered
+from davepi_agent.core.errors import AgentError, Unavailable
+from davepi_agent.core.events import Done, Event, Rendered, Token
 from davepi_agent.core.model import Usage
 from davepi_agent.core.parts import escaped
 from davepi_agent.core.requests import ConversationRef
@@ -16,12 +16,15 @@ from davepi_agent.core.store import key
 
 from .errors import PlatformError, Throttled, Unreachable
 from .incoming import Incoming
+from .outbox import Outbox
 from .platform import Platform
+from .presenter import Presenter
+from .questions import Questions
 from .sender import MessageSender
+from .surroundings import Surroundings
 
 # A schedule tries again by itself, and others wait for its slot.
 PATIENCE_SECONDS = 20
-Adjust = Callable[[MessageSender], MessageSender]
 
 
 @contextlib.contextmanager
@@ -37,9 +40,20 @@ def sorted_failures(channel: str) -> Iterator[None]:
 @dataclass(frozen=True)
 class Posts:
     platform: Platform
+    outbox: Outbox
+    questions: Questions
+    surroundings: Surroundings
     # Whether a message in a room is answered in its sender's private chat.
     answered_aside: Callable[[Incoming, Caller], bool]
-    send: Callable[[Destination, Caller, Sequence[Event], Adjust], Awaitable[None]]
+
+    async def post(self, to: Destination, caller: Caller, events: Sequence[Event]) -> None:
+        """For a schedule of agent.toml, whose place the operator has chosen."""
+        try:
+            async with self._open(to) as out:
+                await self._show(out, caller, events)
+        except PlatformError as error:
+            raise AgentError(f"The post to {self.platform.name} chat {to.chat} failed: {error}") from None
+        await self._note(to, events)
 
     async def place_of(self, ref: ConversationRef) -> Place:
         name = self.platform.name.capitalize()
@@ -48,19 +62,40 @@ class Posts:
         return Place(f"The {name} {'thread' if ref.thread else 'group'} where it was made, for all there to read")
 
     async def deliver(self, ref: ConversationRef, post: Post) -> None:
-        platform, to = self.platform, Destination(ref.chat, ref.thread)
+        platform, to, room, events = self.platform, Destination(ref.chat, ref.thread), ref.room, _events(post)
         again = not await platform.host.store.swap(key("post", post.id), None, b"1", RECEIPT_SECONDS)
-
-        def adjust(out: MessageSender) -> MessageSender:
-            out.reply.begin_post(post.id, again)
-            return replace(out, limits=replace(out.limits, patience_seconds=PATIENCE_SECONDS))
-
         with sorted_failures(platform.name):
-            if ref.room:
+            if room:
                 # The room, or the operator's settings, may have changed since.
                 asked = replace(_as_asked(ref), outsiders=await platform.has_outsiders(ref.chat))
-                to = await platform.private_chat(asked) if self.answered_aside(asked, ref.caller) else to
-            await self.send(to, ref.caller, _events(post), adjust)
+                if self.answered_aside(asked, ref.caller):
+                    to, room = await platform.private_chat(asked), False
+            async with self._open(to) as out:
+                out.reply.begin_post(post.id, again)
+                out.limits = replace(out.limits, patience_seconds=PATIENCE_SECONDS)
+                await self._show(out, ref.caller, events)
+        # A private chat is one conversation, whatever its threads.
+        await self._note(to if room else Destination(to.chat), events)
+
+    @contextlib.asynccontextmanager
+    async def _open(self, to: Destination) -> AsyncIterator[MessageSender]:
+        try:
+            async with self.outbox.open(to, None) as out:
+                yield out
+        except PlatformError as error:
+            self.outbox.lost(error)
+            raise
+
+    async def _show(self, out: MessageSender, caller: Caller, events: Sequence[Event]) -> None:
+        presenter, streamed = Presenter(out, self.questions, caller), any(isinstance(each, Token) for each in events)
+        for event in events:
+            if isinstance(event, Done) and not streamed:
+                await presenter.take(Token(event.text))
+            await presenter.take(event)
+
+    async def _note(self, to: Destination, events: Sequence[Event]) -> None:
+        with contextlib.suppress(Unavailable):
+            await self.surroundings.posted(to.chat, to.thread, events)
 
 
 def _as_asked(ref: ConversationRef) -> Incoming:

@@ -23,7 +23,7 @@ def build_schedules(
     watches = None
     if davepi:
         own = Tables(conversations, tables.resources, tables.zone)
-        own.views = tables.views
+        own.views, own.calendar = tables.views, tables.calendar
         cleanup.push_async_callback(own.close)
         watches = Watches(own, StoredExports(conversations.store), davepi.tables.discovery.catalog)
     service = ScheduleService(store, settings, watches)

@@ -20,6 +20,11 @@ class Postponed(AgentError):
 
     code = "POSTPONED"
 
+    def __init__(self, message: str, seconds: float = 0) -> None:
+        """`seconds` is how long another try would be in vain."""
+        super().__init__(message)
+        self.seconds = seconds
+
 
 @dataclass(frozen=True, slots=True)
 class JobRun:

@@ -103,7 +103,7 @@ class PersonalClock(Clock):
         await self._history.record(outcome, run.lease.fence, folding=waits)
         wait = WAIT_SECONDS if self.schedule.kind == "task" else WATCH_WAIT_SECONDS
         if isinstance(error, Postponed):
-            return wait
+            return max(wait, error.seconds)
         since, failures = before.failing_since or now, before.failures + (not waits)
         await run.save(replace(before, failures=failures, failing_since=since))
         with contextlib.suppress(Postponed):

@@ -15,6 +15,7 @@ from davepi_agent.core.errors import (
     BackendTimeout,
     BackendUnauthorized,
     BackendUnreachable,
+    BudgetExceeded,
     NotAllowed,
     ToolError,
     Unavailable,
@@ -22,7 +23,7 @@ from davepi_agent.core.errors import (
 )
 from davepi_agent.core.events import Done, Failed, Rendered
 from davepi_agent.core.requests import TurnRequest
-from davepi_agent.core.schedules import Post, Poster
+from davepi_agent.core.schedules import Post, Poster, Postponed
 from davepi_agent.core.store import Store
 
 from .history import RunHistory
@@ -35,6 +36,7 @@ PREAMBLE = (
     "read. Carry it out with live data from tools, or if it is a reminder, remind them. All that you write is posted "
     "to their chat."
 )
+SPENT_SECONDS = 900
 NO_LONGER = "Its owner may no longer use the agent."
 _PASSING = (BackendError, BackendTimeout, BackendUnauthorized, BackendUnreachable, Unavailable, Unlinked)
 
@@ -121,6 +123,8 @@ class PersonalRun:
         request = TurnRequest(caller, text, approvals="unattended", resumable=False, public=schedule.conversation.room)
         events = await events_of(agent, request)
         if isinstance(ending := events[-1], Failed):
+            if ending.code == BudgetExceeded.code:
+                raise Postponed("Its owner has reached today's limit, so it waits until tomorrow.", SPENT_SECONDS)
             kind = next((each for each in _PASSING if each.code == ending.code), AgentError)
             raise (kind if agent.accepting else Unavailable)(ending.message)
         assert isinstance(ending, Done)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import math
 import time
 from collections.abc import Mapping
@@ -26,6 +27,8 @@ from .registry import ALL, PersonalSchedule, Registry, owner_key
 from .runs import read_progress
 from .timetables import Every, Timetable
 from .watches import Watches, baseline
+
+log = logging.getLogger(__name__)
 
 # An announcement can be lost, and a command on the same SQLite file makes none.
 SYNC_SECONDS = 5
@@ -170,16 +173,22 @@ class ScheduleService:
             known = self._known.get(schedule_id)
             if known and known.changed_at == listed.get(schedule_id):
                 continue
-            if (found := await self.registry.find(schedule_id)) == known:
-                continue
-            self._known.pop(schedule_id, None)
-            if old := self._clocks.pop(schedule_id, None):
-                old.retired.set()
-            if found:
-                self._known[schedule_id] = found
-                if clock := self.clock(found):
-                    self._clocks[schedule_id] = clock
-                    tasks.spawn(self._run(clock, starting))
+            try:
+                await self._reload(schedule_id, tasks, starting)
+            except ValueError:
+                log.exception("Schedule %s cannot be read", schedule_id)
+
+    async def _reload(self, schedule_id: str, tasks: Tasks, starting: bool) -> None:
+        if (found := await self.registry.find(schedule_id)) == self._known.get(schedule_id):
+            return
+        self._known.pop(schedule_id, None)
+        if old := self._clocks.pop(schedule_id, None):
+            old.retired.set()
+        if found:
+            self._known[schedule_id] = found
+            if clock := self.clock(found):
+                self._clocks[schedule_id] = clock
+                tasks.spawn(self._run(clock, starting))
 
     async def _run(self, clock: PersonalClock, starting: bool) -> None:
         if starting and clock.schedule.kind == "watch":

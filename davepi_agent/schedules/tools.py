@@ -49,6 +49,7 @@ MY_SCHEDULES = Tool("my_schedules", "List tasks and watches.", {"type": "object"
 _KINDS: dict[str, ScheduleKind] = {SCHEDULE_TASK.name: "task", WATCH_QUERY.name: "watch"}
 _NONE, _TASKS = Offer(), Offer((SCHEDULE_TASK, MANAGE_SCHEDULE, MY_SCHEDULES))
 _BOTH = Offer((SCHEDULE_TASK, WATCH_QUERY, MANAGE_SCHEDULE, MY_SCHEDULES))
+SCHEDULE_TOOLS = tuple(tool.name for tool in _BOTH.tools)
 SHOWN_TIMES = 3
 NOWHERE = "Nothing can be posted to this conversation later. Ask in the web chat or in a chat app."
 ONLY_THIS_ROOM = "Only those made in this room. The person can ask for all of theirs in private."

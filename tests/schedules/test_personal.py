@@ -15,12 +15,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from davepi_agent.app.agent_file import AgentFile
+from davepi_agent.app.application import App
+from davepi_agent.app.environment import Environment
 from davepi_agent.core.callers import Sender
 from davepi_agent.core.errors import Unavailable
 from davepi_agent.core.personal_tokens import PersonalTokens
 from davepi_agent.core.visuals import Column
 from davepi_agent.data.datasets import Dataset
 from davepi_agent.data.rows import Rows
+from davepi_agent.demo import business, data, tour
 from davepi_agent.schedules import watches
 from davepi_agent.schedules.runs import PersonalRun
 from davepi_agent.schedules.timetables import Every
@@ -309,6 +313,36 @@ async def test_a_watch_has_the_rights_of_its_owners_account(serve, hand, llm, ba
     await app.schedules.signed_in(await link(app, owner.email, "browser-2", "http"))
     await hand.tick(app, "Urgent")
     assert (await said())[2:] == ["While unlinked"] and ref.caller == caller
+
+
+async def test_a_spent_budget_makes_a_task_wait_and_not_pause(serve, hand, llm):
+    app = (await serve(agent_tokens_per_person_per_day=1)).app
+    await use(app, llm, "schedule_task", args=WEEKLY)
+    for _ in range(4):
+        await hand.tick(app, "Digest")
+    [view] = await app.schedules.views(None)
+    assert (view.state, [run.outcome for run in view.runs]) == ("active", ["waiting"])
+
+
+async def test_the_demo_has_both_and_they_use_its_definitions(base_settings, backend, owner, hand):
+    data.seed(backend, owner)
+    file = AgentFile.model_validate(business.AGENT_FILE | {"calendar": {"fiscal_year_start": "April"}})
+    app = await App.create(Environment(base_settings, env_file=None), tour.Tour(), file)
+    try:
+        app.load_channel("http")
+        for question in (*tour.QUESTIONS[-2:], tour.ESCALATE):
+            events = await ask(app, question, "c1", decide=lambda _: True)
+            assert events[-1].type == "done"
+        for name in ("Urgent tickets", "Weekly pipeline"):
+            await hand.tick(app, name)
+        ref = (await find(app, "Weekly pipeline")).conversation
+        table, chart = (line.visuals[0] for line in (await app.agent.conversations.read(ref))[-3::2])
+        assert table.rows[0]["title"] in events[-1].text and table.total_rows == 1 and chart.series
+
+        sql = "SELECT fiscal_quarter(DATE '2027-05-01') AS q, count(*) AS n FROM open_pipeline"
+        assert list((await app.schedules.look(ref.caller, sql)).rows) == list((await app.query(sql, ref.caller)).rows)
+    finally:
+        await app.close()
 
 
 async def test_replicas_share_the_ticks_and_a_new_one_goes_on(serve, llm, backend, owner, redis):
