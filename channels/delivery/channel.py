@@ -119,7 +119,7 @@ class ChatChannel(Channel):
         await self.disconnect()
 
     async def post(self, destination: Destination, caller: Caller, events: Sequence[Event]) -> None:
-        await self._dispatcher.post(destination, caller, events)
+        await self._dispatcher.posts.post(destination, caller, events)
 
     async def look_up(self, user_id: str) -> Sender | None:
         with sorted_failures(self.name):

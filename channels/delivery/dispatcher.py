@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Annotated, Literal
@@ -10,10 +9,9 @@ from typing import Annotated, Literal
 from aiolimiter import AsyncLimiter
 
 from davepi_agent.core.callers import Caller, Sender
-from davepi_agent.core.channel import Destination
 from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.errors import AgentError, LeaseLost, NotAllowed, Overloaded, RateLimited, Unavailable, Unlinked
-from davepi_agent.core.events import Done, Event, Failed, Token
+from davepi_agent.core.events import Done, Failed
 from davepi_agent.core.parts import text_of
 from davepi_agent.core.requests import ConversationRef, TurnRequest
 from davepi_agent.core.settings import EnvSettings, Lowercase
@@ -28,7 +26,7 @@ from .incoming import Incoming
 from .invitations import Invitations
 from .outbox import SENT_PRIVATELY, Outbox
 from .platform import Platform
-from .posts import Adjust, Posts
+from .posts import Posts
 from .presenter import Presenter
 from .questions import Questions
 from .ratings import Ratings, show_sources
@@ -64,7 +62,7 @@ class Dispatcher:
         self.questions = Questions(platform, self._outbox, self.receive)
         self._invitations = Invitations(platform, self._outbox, self.receive)
         self._surroundings, self.ratings = Surroundings(platform), Ratings(platform.host, platform.name)
-        self.posts = Posts(platform, self._answered_aside, self._send)
+        self.posts = Posts(platform, self._outbox, self.questions, self._surroundings, self._answered_aside)
         self._notices = Tasks()
 
     def open(self, tasks: Tasks) -> None:
@@ -92,29 +90,6 @@ class Dispatcher:
             self._notices.spawn(self._outbox.tell_sparingly(message, TOO_MANY))
         elif ahead and await self.questions.holding_up(lane):
             self._notices.spawn(self._outbox.tell_sparingly(message, HELD_UP))
-
-    async def post(self, destination: Destination, caller: Caller, events: Sequence[Event]) -> None:
-        try:
-            await self._send(destination, caller, events)
-        except PlatformError as error:
-            raise AgentError(f"The post to {self._platform.name} chat {destination.chat} failed: {error}") from None
-
-    async def _send(
-        self, destination: Destination, caller: Caller, events: Sequence[Event], adjust: Adjust = lambda out: out
-    ) -> None:
-        streamed = any(isinstance(event, Token) for event in events)
-        try:
-            async with self._outbox.open(destination, None) as out:
-                presenter = Presenter(adjust(out), self.questions, caller)
-                for event in events:
-                    if isinstance(event, Done) and not streamed:
-                        await presenter.take(Token(event.text))
-                    await presenter.take(event)
-        except PlatformError as error:
-            self._outbox.lost(error)
-            raise
-        with contextlib.suppress(Unavailable):
-            await self._surroundings.posted(destination.chat, destination.thread, events)
 
     @cached_property
     def _budget(self) -> AsyncLimiter:

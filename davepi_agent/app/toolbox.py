@@ -7,6 +7,7 @@ from davepi_agent.changes.proposals import Proposals
 from davepi_agent.core.model import Model
 from davepi_agent.core.tools import Toolbox, Toolset
 from davepi_agent.engine.prompt import Snapshots
+from davepi_agent.schedules.tools import SCHEDULE_TOOLS
 from davepi_agent.tools.combined import Combined
 from davepi_agent.tools.delegate import Specialist, Team
 from davepi_agent.tools.gate import Gate
@@ -36,6 +37,8 @@ def build_toolbox(
 
     def build(specialist: SpecialistEntry) -> Specialist:
         narrowed = policy if specialist.tools is None else replace(policy, allow=(*policy.allow, specialist.tools))
+        # What it scheduled would later run with all the leader's tools.
+        narrowed = replace(narrowed, deny=(*narrowed.deny, *SCHEDULE_TOOLS))
         toolbox = Router(Gate(tools, narrowed, proposals), settings.agent_tool_limit)
         name = specialist.name or specialist.key
         return Specialist(specialist.key, name, specialist.description, model_of(specialist), toolbox)

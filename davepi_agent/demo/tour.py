@@ -55,8 +55,9 @@ def _escalate() -> Script:
     (tickets,) = yield [("list_ticket", query)]
     if not tickets["results"]:
         return "Every open ticket is urgent already."
-    (saved,) = yield [("update_ticket", {"id": tickets["results"][0]["_id"], "record": {"priority": "urgent"}})]
-    return f"**{saved['title']}** is now urgent."
+    oldest = tickets["results"][0]
+    yield [("update_ticket", {"id": oldest["_id"], "record": {"priority": "urgent"}})]
+    return f"**{oldest['title']}** is now urgent."
 
 
 def _briefing() -> Script:

@@ -217,7 +217,8 @@ class StoredConversations:
         await self.store.index(key("unread", ref.owner), ref.id, time.time(), self.lifetime(ref))
 
     async def unread(self, caller: Caller) -> dict[str, float]:
-        return dict(await self.store.ranked(key("unread", caller.identity)))
+        oldest = time.time() - self._retention_seconds
+        return {name: at for name, at in await self.store.ranked(key("unread", caller.identity)) if at > oldest}
 
     async def mark_read(self, ref: ConversationRef) -> None:
         if ref.id in await self.unread(ref.caller):
