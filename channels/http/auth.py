@@ -13,7 +13,7 @@ from davepi_agent.core.errors import NotAllowed, Unlinked
 from davepi_agent.core.requests import VISITORS_PER_ADDRESS
 from davepi_agent.core.store import key
 
-from .people import People
+from .people import TokenHolders
 from .responses import LinkNeeded, Unauthorized
 from .settings import HttpSettings, host_name, origin_of
 from .signing import LIFETIME_SECONDS, Signer, new_id, stored_secret
@@ -34,7 +34,7 @@ PREFLIGHT = {
 class Auth:
     def __init__(self, host: Host, settings: HttpSettings) -> None:
         self._host, self._settings = host, settings
-        self.people = People(host.store, settings, per_user=host.linking is not None)
+        self.people = TokenHolders(host.store, settings, per_user=host.linking is not None)
         self._own_origin = settings.agent_link_base_url and origin_of(settings.agent_link_base_url)
         secret = settings.agent_session_secret
         self._secret = secret.get_secret_value().encode() if secret else None

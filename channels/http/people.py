@@ -16,7 +16,7 @@ from .settings import HttpSettings, host_name
 OPERATOR = Sender("http", OPERATOR_ID, standing="operator")
 
 
-class People:
+class TokenHolders:
     def __init__(self, store: Store, settings: HttpSettings, per_user: bool) -> None:
         self._tokens, self._settings, self._per_user = PersonalTokens(store), settings, per_user
 

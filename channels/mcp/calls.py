@@ -51,7 +51,7 @@ class Pending:
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class CallReply:
     text: str
     failed: bool = False
     # PNGs, in base64.
@@ -66,31 +66,31 @@ class Calls:
     caller: Caller
     can_ask: bool
 
-    async def start(self, name: str, arguments: JsonObject) -> Reply:
+    async def start(self, name: str, arguments: JsonObject) -> CallReply:
         try:
             if name == ASK.name:
                 return await self._ask(_Question.model_validate(arguments))
             offer = await self.host.agent.offer(self.caller)
             if not has_data(offer):
-                return Reply(NO_DATA, failed=True)
+                return CallReply(NO_DATA, failed=True)
             if name == DESCRIBE.name:
-                return Reply(catalog(offer, self.caller, _Subject.model_validate(arguments).resource))
+                return CallReply(catalog(offer, self.caller, _Subject.model_validate(arguments).resource))
         except ValidationError as error:
             raise InvalidRequest(" ".join(f"{each.path}: {each.message}." for each in problems(error))) from None
         if not any(tool.name == name for tool in direct_tools(offer, self.caller)):
             raise NotFound(f"No tool {name[:100]!r} is available.")
         events = await self._run(TurnRequest(self.caller, name, call=ToolCall("mcp", name, arguments)))
         if card := _proposed(events):
-            return Reply("", pending=Pending(card.id))
+            return CallReply("", pending=Pending(card.id))
         if isinstance(ending := events[-1], Failed):
-            return Reply(ending.message, failed=True)
+            return CallReply(ending.message, failed=True)
         result = next(event for event in events if isinstance(event, ToolReturned))
-        return Reply(_without_handle(result), result.is_error)
+        return CallReply(_without_handle(result), result.is_error)
 
     async def card(self, pending: Pending) -> Card:
         return await self.host.agent.changes.card(self.caller, pending.set_id)
 
-    async def decide(self, pending: Pending, approved: bool) -> Reply:
+    async def decide(self, pending: Pending, approved: bool) -> CallReply:
         if approved and pending.conversation:
             return await self._converse(f"approve {pending.set_id}", pending.conversation, pending.said)
         # It may have expired, or be decided already by a request that is now sent again. Its card says which.
@@ -102,9 +102,9 @@ class Calls:
         going_on = " It goes on by itself, so do not send it again." * (card.state == "applying")
         text = _joined(pending.said, outcome(card) + going_on, f"Its changeSet is {card.id}." * card.undoable)
         failed = card.state != "applying" and card.counts.keys().isdisjoint(("saved", "altered"))
-        return Reply(text, failed, conversation=pending.conversation)
+        return CallReply(text, failed, conversation=pending.conversation)
 
-    async def _ask(self, asked: _Question) -> Reply:
+    async def _ask(self, asked: _Question) -> CallReply:
         # The client's model writes the question, so a code in it is not the person's yes.
         if (typed := typed_code(asked.question)) and typed[0] == "approve":
             raise NotAllowed(NO_CODES)
@@ -112,7 +112,7 @@ class Calls:
             raise NotFound("No such conversation: one ends after a day of silence. Leave it out to start afresh.")
         return await self._converse(asked.question, asked.conversation or secrets.token_hex(8), "")
 
-    async def _converse(self, text: str, conversation: str, said: str) -> Reply:
+    async def _converse(self, text: str, conversation: str, said: str) -> CallReply:
         events = await self._run(TurnRequest(self.caller, text, self._ref(conversation), queue=True))
         pictures: list[str] = []
 
@@ -128,12 +128,12 @@ class Calls:
             events = [event for event in events if not (isinstance(event, Token) and card.id in event.text)]
         said = _joined(said, await MarkdownAnswer(show).write(events))
         if isinstance(ending := events[-1], Failed):
-            return Reply(_joined(said, ending.message), failed=True, conversation=conversation)
+            return CallReply(_joined(said, ending.message), failed=True, conversation=conversation)
         if card and not self.can_ask:
             await self.host.agent.decide(self.caller, card.id, False)
-            return Reply(_joined(said, CANNOT_ASK), failed=True, conversation=conversation)
+            return CallReply(_joined(said, CANNOT_ASK), failed=True, conversation=conversation)
         pending = Pending(card.id, conversation, said) if card else None
-        return Reply(said, False, tuple(pictures), conversation, pending)
+        return CallReply(said, False, tuple(pictures), conversation, pending)
 
     async def _run(self, request: TurnRequest) -> list[Event]:
         async with self.host.agent.turn(replace(request, resumable=False)) as feed:

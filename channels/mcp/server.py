@@ -22,7 +22,7 @@ from davepi_agent.core.errors import AgentError, BackendError, InvalidRequest
 from davepi_agent.core.tools import Offer
 from davepi_agent.core.writes import Card
 
-from .calls import Calls, Pending, Reply
+from .calls import CallReply, Calls, Pending
 from .tools import INSTRUCTIONS, listed
 
 Context = ServerRequestContext[Any, Any]
@@ -56,7 +56,7 @@ def build_server(host: Host, identify: Callable[[Context], Awaitable[Caller]]) -
             calls = Calls(host, await caller_of(context), _can_ask(context))
             return await _call(context, params, calls)
         except AgentError as error:
-            return _result(Reply(str(error), failed=True))
+            return _result(CallReply(str(error), failed=True))
 
     return Server(
         "davepi-agent",
@@ -117,7 +117,7 @@ def _pending(state: str) -> Pending:
         raise InvalidRequest("requestState: send it back as it came") from None
 
 
-def _result(reply: Reply) -> types.CallToolResult:
+def _result(reply: CallReply) -> types.CallToolResult:
     content: list[types.ContentBlock] = [types.TextContent(text=reply.text)]
     content += [types.ImageContent(data=picture, mime_type="image/png") for picture in reply.pictures]
     if reply.conversation:

@@ -27,7 +27,7 @@ class Interactive(BaseModel):
     list_reply: JsonObject = {}
 
 
-class Media(BaseModel):
+class MediaObject(BaseModel):
     id: str = ""
     caption: str = ""
     filename: str = ""
@@ -50,10 +50,10 @@ class MessageContent(BaseModel):
     interactive: Interactive = Interactive()
     # A template's quick reply.
     button: JsonObject = {}
-    image: Media = Media()
-    video: Media = Media()
-    document: Media = Media()
-    audio: Media = Media()
+    image: MediaObject = MediaObject()
+    video: MediaObject = MediaObject()
+    document: MediaObject = MediaObject()
+    audio: MediaObject = MediaObject()
     location: JsonObject = {}
     contacts: tuple[JsonObject, ...] = ()
     order: JsonObject = {}
@@ -187,6 +187,6 @@ class Notification(BaseModel):
                 yield value
 
 
-def _extension(media: Media) -> str:
+def _extension(media: MediaObject) -> str:
     subtype = media.mime_type.partition(";")[0].partition("/")[2]
     return f".{subtype}" if subtype.isalnum() else ""

@@ -14,7 +14,7 @@ from davepi_agent.core.model import Model
 from davepi_agent.core.store import Store
 from davepi_agent.core.tools import Toolset
 from davepi_agent.data.tables import Tables
-from davepi_agent.davepi.client.writes import Upload
+from davepi_agent.davepi.client.writes import FileBody
 from davepi_agent.davepi.connection import DavepiConnection, connect
 from davepi_agent.davepi.doctor import check_backend, check_fields
 from davepi_agent.davepi.identity.access import ServiceAccess
@@ -172,8 +172,8 @@ async def assemble(
         )
 
 
-async def _received_file(intake: FileIntake, context: TurnContext, name: str) -> Upload:
-    return Upload(*await intake.original(context, name))
+async def _received_file(intake: FileIntake, context: TurnContext, name: str) -> FileBody:
+    return FileBody(*await intake.original(context, name))
 
 
 async def _open_stores(settings: Settings, daemon: bool, cleanup: AsyncExitStack) -> tuple[Store, Store]:

@@ -26,7 +26,7 @@ from davepi_agent.core.errors import (
 from davepi_agent.core.writes import Change
 
 from .cards import with_results
-from .records import Records, Snapshot, WriteFailed
+from .records import Records, RecordSnapshot, WriteFailed
 from .sets import Call, ChangeSet, RecordEdit, Step, StepResult
 from .storage import StoredSets, set_key
 
@@ -81,7 +81,7 @@ class Job:
         self._unsaved: list[StepResult] = []
         # Steps that are still to be read back.
         self._sent: list[int] = []
-        self._snapshots: dict[tuple[str, str], Snapshot | None] = {}
+        self._snapshots: dict[tuple[str, str], RecordSnapshot | None] = {}
         self._read_at = -math.inf
         # The fingerprint of each record since this set last wrote it.
         self._written: dict[tuple[str, str], str] = {}

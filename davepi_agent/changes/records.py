@@ -12,7 +12,7 @@ from .sets import RecordEdit, Step
 
 
 @dataclass(frozen=True, slots=True)
-class Snapshot:
+class RecordSnapshot:
     """A record as it is stored now."""
 
     values: JsonObject
@@ -24,7 +24,7 @@ class Snapshot:
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class WritePlan:
     steps: list[Step]
     # For each invalid edit, the position of its call, and what would be valid.
     faults: list[tuple[int, str]]
@@ -38,13 +38,13 @@ class WriteFailed(BackendError):
 class Records(Protocol):
     async def plan(
         self, caller: Caller, edits: Sequence[tuple[int, RecordEdit]], undo: bool, may_use: Callable[[str], bool]
-    ) -> Plan:
+    ) -> WritePlan:
         """Check the edits, each given with the position of its call, and lay them out.
 
         In an `undo`, an edit that cannot be made becomes a skipped step, not a fault.
         """
 
-    async def read(self, caller: Caller, resource: str, ids: Sequence[str]) -> dict[str, Snapshot]:
+    async def read(self, caller: Caller, resource: str, ids: Sequence[str]) -> dict[str, RecordSnapshot]:
         """Deleted records too."""
 
     def pause(self, left: int) -> float:
@@ -53,5 +53,5 @@ class Records(Protocol):
     async def write(self, caller: Caller, edit: RecordEdit, idempotency_key: str) -> str:
         """Returns the record's id. Raises `ToolError` for a refusal, and never sends a request twice."""
 
-    async def difference(self, caller: Caller, edit: RecordEdit, saved: Snapshot) -> str:
+    async def difference(self, caller: Caller, edit: RecordEdit, saved: RecordSnapshot) -> str:
         """In words, the edit's fields that the record does not hold as they were sent, or ""."""

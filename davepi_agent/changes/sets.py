@@ -24,6 +24,8 @@ class RecordEdit:
     values: JsonObject = field(default_factory=dict)
     # The fingerprint that the record must still have, or "" if any will do.
     expected: str = ""
+    # The fields that a query read to make this edit, as they were then. Only planning needs them.
+    seen: JsonObject = field(default_factory=dict)
 
     @property
     def tool(self) -> str:

@@ -6,7 +6,7 @@ from datetime import datetime
 from davepi_agent.app.environment import Environment
 from davepi_agent.core.errors import NotAllowed
 
-from .running import opened
+from .running import opened, printable
 
 
 async def changes(set_id: str | None, as_csv: bool, limit: int) -> None:
@@ -23,12 +23,8 @@ async def changes(set_id: str | None, as_csv: bool, limit: int) -> None:
     for card in cards:
         when = f"{datetime.fromtimestamp(card.created_at, zone):%Y-%m-%d %H:%M}"
         who = f"{card.who.channel}:{card.who.account or card.who.user_id}"
-        print("\t".join(map(_printable, (card.id, when, who, card.summary, card.status))))
+        print("\t".join(map(printable, (card.id, when, who, card.summary, card.status))))
         if set_id and sees_values:
-            print("", *map(_printable, card.text().split("\n")), sep="\n")
+            print("", *map(printable, card.text().split("\n")), sep="\n")
     if not cards:
         print("Nothing has been changed.", file=sys.stderr)
-
-
-def _printable(text: str) -> str:
-    return "".join(each if each.isprintable() else "\ufffd" for each in text)

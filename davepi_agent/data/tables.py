@@ -30,6 +30,8 @@ _FILE = re.compile(r"f[1-9][0-9]*")
 # The name of the rows that a call's own arguments stand for.
 GIVEN = "given rows"
 Files = Callable[[TurnContext, str], Awaitable[Dataset | None]]
+# The rows that a result was made from, and which of their fields were read.
+Basis = list[tuple[frozenset[str], Dataset]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,8 +49,6 @@ class _Reads:
 
     done: dict[str, list[_Read]] = field(default_factory=lambda: defaultdict(list))
     reading: dict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
-    # Whether the rows that handles hold are too old to use, where they can be read again.
-    stale_handles: bool = False
 
 
 class Tables:
@@ -72,7 +72,19 @@ class Tables:
 
         With `around`, the result of that query instead, in which those rows are the table `GIVEN`.
         """
-        opening = _Opening(self, context)
+        return await self._open(_Opening(self, context), args, around)
+
+    async def open_afresh(self, args: JsonObject, context: TurnContext, resource: str) -> tuple[Dataset, Basis]:
+        """For a write, which must not rest on rows from earlier in the turn. Also gives what was read of `resource`."""
+        opening = _Opening(self, context, fresh=True)
+        found = await self._open(opening, args, "")
+        reads = (read for each in opening.reads.done.values() for read in each)
+        return found, [(read.keys, read.dataset) for read in reads if read.dataset.tools[0] == f"list_{resource}"]
+
+    async def close(self) -> None:
+        await self.process.close()
+
+    async def _open(self, opening: "_Opening", args: JsonObject, around: str) -> Dataset:
         given = [name for name in ("sql", "source", "rows") if args.get(name)] or ["rows"] * ("rows" in args)
         if len(given) != 1:
             raise ToolError("Give one of sql, source (a handle such as r1) or rows.")
@@ -89,13 +101,6 @@ class Tables:
         found = await opening.query(around) if around else found
         return replace(found, source=replace(found.source, sql="", typed=found.top_level))
 
-    def forget(self, context: TurnContext) -> None:
-        """Have resources read afresh, also those behind a handle, for rows that are about to be written."""
-        context.ledger.state[_Reads] = _Reads(stale_handles=True)
-
-    async def close(self) -> None:
-        await self.process.close()
-
 
 def sql_name(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
@@ -104,9 +109,10 @@ def sql_name(name: str) -> str:
 class _Opening:
     """One call's tables."""
 
-    def __init__(self, tables: Tables, context: TurnContext) -> None:
+    def __init__(self, tables: Tables, context: TurnContext, fresh: bool = False) -> None:
         self._tables, self._context, self._handles = tables, context, tables.handles(context)
-        self._known_handles = self._handles.count
+        self._known_handles, self._fresh = self._handles.count, fresh
+        self.reads = _Reads() if fresh else context.local(_Reads, _Reads)
         self.views: dict[str, str] = {}
         self.found: dict[str, Dataset | RemoteTable] = {}
         self._first_ids: dict[str, tuple[str, ...]] = {}
@@ -197,13 +203,12 @@ class _Opening:
         handle = await self._handles.get(name, self._known_handles)
         if handle.dataset and (lacking := set(handle.dataset.tools) - self._context.offered):
             raise ToolError(f"{name} cannot be used, because {min(lacking)} is not available here.")
-        stale = (handle.sql or handle.call) and self._context.local(_Reads, _Reads).stale_handles
-        return replace(handle, dataset=None) if stale else handle
+        return replace(handle, dataset=None) if self._fresh and (handle.sql or handle.call) else handle
 
     async def _read(self, need: Need) -> Dataset:
         if isinstance(table := self.found[need.table], Dataset):
             return table
-        reads = self._context.local(_Reads, _Reads)
+        reads = self.reads
         async with reads.reading[need.table]:
             writes = len(self._context.ledger.writes)
             earlier = reads.done[need.table] = [each for each in reads.done[need.table] if each.writes == writes]

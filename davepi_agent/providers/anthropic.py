@@ -10,10 +10,10 @@ from .failures import Fault
 from .wire import (
     CACHE_MARK,
     PDF,
-    Attempt,
     CallDraft,
     Reader,
     Wire,
+    WireRequest,
     base64_of,
     length_stop,
     not_blank,
@@ -23,7 +23,7 @@ from .wire import (
 
 
 class MessagesReader(Reader):
-    def __init__(self, attempt: Attempt, on_text: Callable[[str], None]) -> None:
+    def __init__(self, attempt: WireRequest, on_text: Callable[[str], None]) -> None:
         super().__init__(attempt, on_text)
         self._blocks: list[JsonObject] = []
         # The pieces of the open block's text, thinking or arguments.
@@ -92,7 +92,7 @@ class MessagesWire(Wire):
     def tool(self, name: str, description: str, schema: JsonObject) -> JsonObject:
         return {"name": name, "description": description, "input_schema": schema}
 
-    def body(self, attempt: Attempt) -> JsonObject:
+    def body(self, attempt: WireRequest) -> JsonObject:
         request, mark = attempt.request, CACHE_MARK if attempt.quirks.cache_marks else {}
         messages: list[JsonObject] = []
         for message, native in zip(request.messages, attempt.natives, strict=True):
@@ -117,7 +117,7 @@ class MessagesWire(Wire):
         return body
 
 
-def _blocks(message: Message, native: Json, attempt: Attempt) -> list[JsonObject]:
+def _blocks(message: Message, native: Json, attempt: WireRequest) -> list[JsonObject]:
     if isinstance(message, UserMessage):
         return [*map(_attachment, attempt.attachments(message)), {"type": "text", "text": user_text(message)}]
     if isinstance(message, AssistantMessage):

@@ -13,10 +13,10 @@ from .text_filter import TextFilter
 from .wire import (
     CACHE_MARK,
     PDF,
-    Attempt,
     CallDraft,
     Reader,
     Wire,
+    WireRequest,
     data_url,
     length_stop,
     not_blank,
@@ -31,7 +31,7 @@ _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_sig
 
 
 class ChatReader(Reader):
-    def __init__(self, attempt: Attempt, on_text: Callable[[str], None]) -> None:
+    def __init__(self, attempt: WireRequest, on_text: Callable[[str], None]) -> None:
         super().__init__(attempt, on_text)
         tools = {tool.name for tool in attempt.request.tools}
         self._filter = TextFilter(self.say, tools, attempt.quirks.starts_in_thought)
@@ -146,7 +146,7 @@ class ChatWire(Wire):
         parameters = {"parameters": schema} if schema else {}
         return {"type": "function", "function": {"name": name, "description": description, **parameters}}
 
-    def body(self, attempt: Attempt) -> JsonObject:
+    def body(self, attempt: WireRequest) -> JsonObject:
         request, quirks = attempt.request, attempt.quirks
         messages = _messages(attempt)
         if quirks.reasoning == "required":
@@ -169,7 +169,7 @@ class ChatWire(Wire):
         return body
 
 
-def _messages(attempt: Attempt) -> list[JsonObject]:
+def _messages(attempt: WireRequest) -> list[JsonObject]:
     request, quirks = attempt.request, attempt.quirks
     messages: list[JsonObject] = []
     if request.system:

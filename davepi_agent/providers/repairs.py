@@ -10,7 +10,7 @@ from davepi_agent.core.model import ModelRequest
 
 from .failures import Fault
 from .quirks import NO_MEDIA, Change, Quirks, lesson_in
-from .wire import PDF, Attempt
+from .wire import PDF, WireRequest
 
 log = logging.getLogger(__name__)
 
@@ -39,10 +39,10 @@ class Repairs:
             if name in self._refused or not (self.quirks.pdfs if media.media_type == PDF else self.quirks.images)
         )
 
-    def succeeded(self, attempt: Attempt) -> None:
+    def succeeded(self, attempt: WireRequest) -> None:
         self._refused.update(dict.fromkeys(attempt.unseen, True))
 
-    def mend(self, attempt: Attempt, fault: Fault) -> Attempt | None:
+    def mend(self, attempt: WireRequest, fault: Fault) -> WireRequest | None:
         """Another way to send it, if the refusal points to one."""
         if lower := _LOWER_LIMIT.search(fault.wording):
             limit = int(lower[lower.lastindex or 0])
@@ -59,7 +59,7 @@ class Repairs:
             return replace(attempt, quirks=replace(attempt.quirks, **change))
         return self._without_media(attempt, fault)
 
-    def _without_media(self, attempt: Attempt, fault: Fault) -> Attempt | None:
+    def _without_media(self, attempt: WireRequest, fault: Fault) -> WireRequest | None:
         sent = {name: media for name, media in attempt.request.media.items() if name not in attempt.unseen}
         pdfs = {name for name, media in sent.items() if media.media_type == PDF}
         images, about_images = sent.keys() - pdfs, fault.mentions(*_ABOUT_IMAGES)

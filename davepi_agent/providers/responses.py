@@ -7,11 +7,23 @@ from davepi_agent.core.messages import AssistantMessage, ToolCall, UserMessage
 from davepi_agent.core.model import Media
 
 from .failures import Fault
-from .wire import PDF, Attempt, CallDraft, Reader, Wire, data_url, length_stop, pdf_name, refusal, usage_of, user_text
+from .wire import (
+    PDF,
+    CallDraft,
+    Reader,
+    Wire,
+    WireRequest,
+    data_url,
+    length_stop,
+    pdf_name,
+    refusal,
+    usage_of,
+    user_text,
+)
 
 
 class ResponsesReader(Reader):
-    def __init__(self, attempt: Attempt, on_text: Callable[[str], None]) -> None:
+    def __init__(self, attempt: WireRequest, on_text: Callable[[str], None]) -> None:
         super().__init__(attempt, on_text)
         self._items: list[JsonObject] = []
 
@@ -63,7 +75,7 @@ class ResponsesWire(Wire):
             "strict": False,
         }
 
-    def body(self, attempt: Attempt) -> JsonObject:
+    def body(self, attempt: WireRequest) -> JsonObject:
         request = attempt.request
         items: list[JsonObject] = []
         for message, native in zip(request.messages, attempt.natives, strict=True):

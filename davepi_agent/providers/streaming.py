@@ -24,7 +24,7 @@ from .repairs import Repairs
 from .settings import ModelSettings
 from .sse import DataLines
 from .tokens import BYTES_PER_TOKEN, likely_tokens
-from .wire import FUMBLED, Attempt, Reader, Wire
+from .wire import FUMBLED, Reader, Wire, WireRequest
 
 if TYPE_CHECKING:
     from httpx2 import Response
@@ -81,7 +81,7 @@ class StreamingModel:
         return replace(reply, usage=sum(spent, Usage()))
 
     async def _respond(self, request: ModelRequest, on_text: Callable[[str], None], spent: list[Usage]) -> ModelReply:
-        attempt: Attempt | None = None
+        attempt: WireRequest | None = None
         failures, repairs, waited = 0, 0, 0.0
         while True:
             reader = None
@@ -103,10 +103,10 @@ class StreamingModel:
                     failures += 1
                     waited += await self._back_off(fault, failures, waited, spoke)
 
-    def _first_attempt(self, request: ModelRequest) -> Attempt:
+    def _first_attempt(self, request: ModelRequest) -> WireRequest:
         quirks = self._repairs.quirks
         limit = self._settings.llm_max_output_tokens or quirks.output_tokens
-        return Attempt(request, quirks, self._natives(request.messages), limit, self._repairs.unseen(request))
+        return WireRequest(request, quirks, self._natives(request.messages), limit, self._repairs.unseen(request))
 
     async def _back_off(self, fault: Fault, failures: int, waited: float, spoke: bool) -> float:
         """Wait before the next attempt, or raise if there is to be none."""
@@ -138,7 +138,7 @@ class StreamingModel:
                     break
         return natives
 
-    def _reply(self, attempt: Attempt, reader: Reader) -> ModelReply:
+    def _reply(self, attempt: WireRequest, reader: Reader) -> ModelReply:
         self._repairs.learn(shown := reader.finish())
         if shown.get("starts_in_thought") and not attempt.quirks.starts_in_thought and reader.text:
             # What was said began with reasoning. Asked again, the model is known to do so.
@@ -153,7 +153,7 @@ class StreamingModel:
         native = {"source": self._source, "data": data, "afresh": attempt.afresh} if data or attempt.afresh else None
         return ModelReply(AssistantMessage("".join(reader.text), calls, native), unseen=attempt.unseen)
 
-    def _encode(self, attempt: Attempt) -> bytes:
+    def _encode(self, attempt: WireRequest) -> bytes:
         body = {"model": self._endpoint.model, "stream": True, **self._wire.body(attempt)}
         if self._settings.llm_temperature is not None and attempt.quirks.temperature:
             body["temperature"] = self._settings.llm_temperature
@@ -186,7 +186,7 @@ class StreamingModel:
         except TimeoutError:
             raise ModelTimeout("The local model is still loading. Try again shortly.") from None
 
-    async def _send(self, attempt: Attempt, reader: Reader, spent: list[Usage]) -> None:
+    async def _send(self, attempt: WireRequest, reader: Reader, spent: list[Usage]) -> None:
         self._admit(body := self._encode(attempt))
         await self._take_turn()
         try:

@@ -27,7 +27,7 @@ FUMBLED = "That tool call could not be read, and did not run. Make it again as a
 
 
 @dataclass(frozen=True, slots=True)
-class Attempt:
+class WireRequest:
     """A request, and the way in which it is sent this time."""
 
     request: ModelRequest
@@ -58,7 +58,7 @@ class CallDraft:
 class Reader(ABC):
     """Gathers one reply from the events of its stream."""
 
-    def __init__(self, attempt: Attempt, on_text: Callable[[str], None]) -> None:
+    def __init__(self, attempt: WireRequest, on_text: Callable[[str], None]) -> None:
         self._attempt, self._on_text = attempt, on_text
         self.text: list[str] = []
         self.calls: list[CallDraft] = []
@@ -123,13 +123,13 @@ class Wire(ABC):
         self._menus: LRUCache[tuple[int, str], tuple[object, orjson.Fragment]] = LRUCache(_CACHED_MENUS)
 
     @abstractmethod
-    def body(self, attempt: Attempt) -> JsonObject:
+    def body(self, attempt: WireRequest) -> JsonObject:
         """The request's body, apart from the model and the sampling."""
 
     @abstractmethod
     def tool(self, name: str, description: str, schema: JsonObject) -> JsonObject: ...
 
-    def tools(self, attempt: Attempt) -> orjson.Fragment:
+    def tools(self, attempt: WireRequest) -> orjson.Fragment:
         tools, style = attempt.request.tools, attempt.quirks.schemas
         # The entry holds the tuple, so its id cannot be given to another.
         if (entry := self._menus.get((id(tools), style))) is None:

@@ -1,5 +1,9 @@
 """`change_records` and `undo_change`: many edits from one call. The gate checks and applies them like any others."""
 
+import asyncio
+from collections.abc import Collection
+from dataclasses import replace
+
 from davepi_agent.changes.sets import MAX_RECORDS, ChangeSet, RecordChanges, RecordEdit, Verb
 from davepi_agent.changes.storage import StoredSets
 from davepi_agent.changes.undo import reverse
@@ -10,7 +14,7 @@ from davepi_agent.core.errors import NotFound, ToolError
 from davepi_agent.core.messages import ToolCall
 from davepi_agent.core.tools import Offer, Tool, Toolset
 from davepi_agent.core.writes import Change
-from davepi_agent.data.tables import Tables
+from davepi_agent.data.tables import Basis, Tables
 
 _TEXT = {"type": "string"}
 CHANGE_RECORDS = Tool(
@@ -64,8 +68,7 @@ class ChangeTools(Toolset):
             raise ToolError(f"Not done: {verb}_{resource} is not available, so change_records cannot do that either.")
         if ("sql" in args) == ("source" in args):
             raise ToolError("Give either sql or source.")
-        self._tables.forget(context)
-        found = await self._tables.open(args, context)
+        found, basis = await self._tables.open_afresh(args, context, resource)
         if found.partial:
             raise ToolError(" ".join(("Not done: these are not all the rows.", *found.source.notes)))
         columns, rows, count = found.top_level, found.rows, found.rows.count
@@ -88,7 +91,9 @@ class ChangeTools(Toolset):
             edit = RecordEdit(verb, resource, record_id, values)
             if edits.setdefault(record_id or number, edit) != edit:
                 raise ToolError(f"Two rows give different values to {record_id}. Give one row for each record.")
-        return RecordChanges(verb, resource, notes=found.source.notes, edits=tuple(edits.values()), bulk=True)
+        seen = await asyncio.to_thread(_seen, basis, edits.keys()) if verb != "create" else {}
+        made = tuple(replace(edit, seen=seen.get(edit.id, {})) for edit in edits.values())
+        return RecordChanges(verb, resource, notes=found.source.notes, edits=made, bulk=True)
 
     async def _undo(self, args: JsonObject, context: TurnContext) -> RecordChanges:
         found = await self._chosen(args.get("id", "").strip(), context.caller)
@@ -112,6 +117,15 @@ class ChangeTools(Toolset):
             if found.card.state == "applying" or found.card.counts.keys() - {"refused", "skipped"}:
                 return found
         raise ToolError("This person has made no change that could be undone.")
+
+
+def _seen(basis: Basis, ids: Collection[object]) -> dict[str, JsonObject]:
+    seen: dict[str, JsonObject] = {}
+    for keys, dataset in basis:
+        for row in dataset.rows:
+            if row["_id"] in ids:
+                seen.setdefault(row["_id"], {}).update({key: row.get(key) for key in keys})
+    return seen
 
 
 def _is_blank(value: Json) -> bool:

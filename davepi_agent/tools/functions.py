@@ -28,7 +28,7 @@ _MARK = "__davepi_agent_tool__"
 
 
 @dataclass(frozen=True, slots=True)
-class _Options:
+class _Sharing:
     read_only: bool = False
     share_with: Collection[str] = ()
 
@@ -39,7 +39,7 @@ def tool(
     """Mark a function as one that changes nothing, or offer it beyond the operator and members."""
 
     def mark(function: Function) -> Function:
-        setattr(function, _MARK, _Options(read_only, share_with))
+        setattr(function, _MARK, _Sharing(read_only, share_with))
         return function
 
     return mark
@@ -50,7 +50,7 @@ class _FunctionTool:
         self._function, name = function, getattr(function, "__name__", "")
         if not _NAME.fullmatch(name) or name in RESERVED_NAMES:
             raise ConfigError(f"tools: {name or function!r} cannot be a tool's name. Use a function named otherwise.")
-        self.options: _Options = getattr(function, _MARK, _Options())
+        self.options: _Sharing = getattr(function, _MARK, _Sharing())
         hints = get_type_hints(function, include_extras=True)
         self._callers = [parameter for parameter, hint in hints.items() if hint is Caller and parameter != "return"]
         # Under an alias, so that a parameter may have any name, such as `json` or `schema`.

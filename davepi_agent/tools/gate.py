@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from davepi_agent.changes.job import NOTHING_SENT
 from davepi_agent.changes.outcomes import NOT_DONE
 from davepi_agent.changes.proposals import Proposals
-from davepi_agent.changes.records import Plan
+from davepi_agent.changes.records import WritePlan
 from davepi_agent.changes.sets import MAX_RECORDS, Call, RecordChanges, Step
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.codec import Json
@@ -135,20 +135,20 @@ class _Step:
         if failure:
             raise failure
 
-    async def _plan(self, calls: list[ToolCall], previews: list[Change]) -> Plan:
+    async def _plan(self, calls: list[ToolCall], previews: list[Change]) -> WritePlan:
         of_records = {at: each for at, each in enumerate(previews) if isinstance(each, RecordChanges)}
         edits = [(at, edit) for at, each in of_records.items() for edit in each.edits]
         undo, records = any(each.undo for each in of_records.values()), self._proposals.service.records
-        plan = Plan([], [])
+        plan = WritePlan([], [])
         if undo and len(previews) > 1:
-            plan = Plan([], [(at, "Call undo_change in a step of its own.") for at in of_records])
+            plan = WritePlan([], [(at, "Call undo_change in a step of its own.") for at in of_records])
         elif len(edits) > MAX_RECORDS:
-            plan = Plan([], [(at, f"One step may change at most {MAX_RECORDS:,} records.") for at in of_records])
+            plan = WritePlan([], [(at, f"One step may change at most {MAX_RECORDS:,} records.") for at in of_records])
         elif edits and records:
             try:
                 plan = await records.plan(self._context.caller, edits, undo, self._tools.__contains__)
             except ToolError as error:
-                plan = Plan([], [(at, str(error)) for at in of_records])
+                plan = WritePlan([], [(at, str(error)) for at in of_records])
         others = [Step(calls[at].name, each, (at,)) for at, each in enumerate(previews) if at not in of_records]
         return replace(plan, steps=sorted([*plan.steps, *others], key=lambda step: step.calls[0]))
 

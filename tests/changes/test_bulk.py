@@ -6,9 +6,10 @@ import io
 import pytest
 
 from davepi_agent.core.requests import Upload
+from davepi_agent.davepi.records.writes import RecordWrites
 from davepi_agent.tools import changes
-from tests.fakes.llm import call
-from tests.turns import writes_to
+from tests.fakes.llm import call, say
+from tests.turns import ask, writes_to
 
 from .refunds import REFUSAL, add_refunds, amounts, bulk, run, update
 
@@ -77,6 +78,40 @@ async def test_new_values_come_from_the_records_as_they_are_now(make_app, llm, b
     llm.script(bulk(sql))
     await run(await make_app(), llm, bulk(f"{sql} ORDER BY 2"), edit_and_reject_the_first)
     assert amounts(backend)[:2] == [20, 4]
+
+
+async def test_a_handle_is_read_again_for_a_change(make_app, llm, backend, ids):
+    def after_a_colleagues_edit(_):
+        backend.edit("refund", ids[0], amount=30)
+        llm.responder = lambda _: say("ok")
+        return call("change_records", {"resource": "refund", "action": "update", "source": "r1"})
+
+    llm.script(call("query_results", {"sql": "SELECT _id, amount * 2 AS amount FROM refund WHERE reason = 'R0'"}))
+    llm.responder = after_a_colleagues_edit
+    await ask(await make_app(agent_writes="allow"), "Double it")
+    assert amounts(backend)[:2] == [60, 2]
+
+
+@pytest.mark.parametrize(
+    ("step", "left"),
+    [
+        (bulk("SELECT _id, amount * 2 AS amount FROM refund WHERE amount < 4"), [30, 4, 6]),
+        (bulk("SELECT _id FROM refund WHERE amount < 4", "delete"), [30]),
+    ],
+)
+async def test_an_edit_between_the_query_and_the_card_is_spared(make_app, llm, backend, ids, monkeypatch, step, left):
+    plan = RecordWrites.plan
+
+    def after_a_colleagues_edits(*arguments):
+        backend.edit("refund", ids[0], amount=30)
+        backend.edit("refund", ids[1], code="Not read by the query")
+        return plan(*arguments)
+
+    monkeypatch.setattr(RecordWrites, "plan", after_a_colleagues_edits)
+    turn = await run(await make_app(), llm, step)
+    assert "Someone else changed the record" in turn.asked.text()
+    assert turn.card.counts == {"saved": 2, "skipped": 1}
+    assert [row["amount"] for row in backend.rows("refund")[:3] if not row["deletedAt"]] == left
 
 
 async def test_every_action_is_undone_by_its_reverse(make_app, llm, backend, ids):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.changes.refunds import run, together, update
+from tests.changes.refunds import bulk, run, together, update
 from tests.fakes.llm import call
 
 
@@ -44,6 +44,16 @@ async def test_what_the_backend_would_refuse_or_alter_is_not_offered(app, llm, t
     turn = await run(app, llm, call("create_ticket", {"record": ticket}))
     assert 'Priority is not saved as "urgent"' in turn.asked.text()
     assert (turn.outcomes, (await tenant.rows("ticket"))[0]["priority"]) == (["saved"], "normal")
+
+
+async def test_no_record_seems_edited_because_of_how_a_query_read_it(app, llm, tenant, deals):
+    await tenant.batch([("update_deal", {"id": deals[0]["_id"], "record": {"expectedCloseAt": "2026-04-01"}})])
+    read = "concat(title, stage, currency, closedAt, expectedCloseAt, parentAccountId) <> ''"
+    await run(app, llm, call("list_deal", {"filter": {"title": "Renewal"}}), conversation="c")
+    # A whole resource comes over GraphQL, and the matches of a filter over /mcp.
+    for table in ("deal", "r1"):
+        step = bulk(f"SELECT _id, amount + 0.1 AS amount FROM {table} WHERE {read}", resource="deal")
+        assert (await run(app, llm, step, conversation="c")).outcomes == ["saved"] * 2
 
 
 async def test_the_card_shows_what_is_then_saved(app, llm, tenant, deals):

@@ -28,7 +28,7 @@ MAX_ROWS = 500
 _DIGITS = re.compile("([0-9]+)")
 
 
-class Order(BaseModel, defer_build=True):
+class Sorting(BaseModel, defer_build=True):
     sort: str
     order: Literal["ascending", "descending"] = "ascending"
     limit: Annotated[int, Field(ge=1, le=MAX_ROWS)] = MAX_ROWS
@@ -73,7 +73,7 @@ class DownloadRoutes:
         raise NotFound(EXPIRED)
 
     async def _sorted(self, request: web.Request) -> web.Response:
-        caller, asked = await self._auth.caller(request), read_query(request, Order)
+        caller, asked = await self._auth.caller(request), read_query(request, Sorting)
         columns, rows = await self._exports.rows(caller, request.match_info["exportId"])
         if not (column := next((each for each in columns if each.key == asked.sort), None)):
             raise InvalidRequest("sort: the table has no such column")
@@ -92,7 +92,7 @@ def _with_currencies(columns: Sequence[Column]) -> list[Column]:
     return [*columns, *(Column(key, heading(key)) for key in keys)]
 
 
-def _first(rows: Iterable[JsonObject], column: Column, asked: Order) -> list[JsonObject]:
+def _first(rows: Iterable[JsonObject], column: Column, asked: Sorting) -> list[JsonObject]:
     """In the order that the page gives a small table: empty cells last, in either direction."""
     down = asked.order == "descending"
 

@@ -29,7 +29,7 @@ class Renaming(Body):
     title: Annotated[str, Field(max_length=PREVIEW_LENGTH)]
 
 
-class Rest(BaseModel, defer_build=True):
+class MessagesQuery(BaseModel, defer_build=True):
     # How many questions the client already has, with their answers.
     start: Annotated[int, Field(alias="from", ge=0)] = 0
 
@@ -99,7 +99,7 @@ class HistoryRoutes:
 
     async def _messages(self, request: web.Request) -> web.Response:
         ref = await self._ref(request)
-        start, running = read_query(request, Rest).start, await self._conversations.running(ref)
+        start, running = read_query(request, MessagesQuery).start, await self._conversations.running(ref)
         # Before the read, so that a post which comes in between is still marked.
         await self._conversations.mark_read(ref)
         try:

@@ -24,7 +24,7 @@ class Forbidden(BackendUnauthorized):
 
 
 @dataclass(slots=True)
-class _Request:
+class _Queued:
     id: int
     body: bytes
     reply: asyncio.Future[JsonObject]
@@ -34,7 +34,7 @@ class Batches:
     def __init__(self, http: Http, path: str) -> None:
         self._http, self._path = http, path
         self._ids = itertools.count(1)
-        self._waiting: dict[Credential, list[_Request]] = {}
+        self._waiting: dict[Credential, list[_Queued]] = {}
         self._tasks = Tasks()
 
     async def request(self, credential: Credential, method: str, params: Json) -> JsonObject:
@@ -44,7 +44,7 @@ class Batches:
             raise ToolError(
                 f"The request has {len(body):,} bytes, and the backend takes {BODY_LIMIT:,}. Nothing was sent."
             )
-        request = _Request(number, body, asyncio.get_running_loop().create_future())
+        request = _Queued(number, body, asyncio.get_running_loop().create_future())
         if credential not in self._waiting:
             self._tasks.spawn(self._flush(credential))
         self._waiting.setdefault(credential, []).append(request)
@@ -60,7 +60,7 @@ class Batches:
         for batch in _packed(self._waiting.pop(credential)):
             self._tasks.spawn(self._post(credential, batch))
 
-    async def _post(self, credential: Credential, batch: list[_Request]) -> None:
+    async def _post(self, credential: Credential, batch: list[_Queued]) -> None:
         # A call that was stopped before it left must not run.
         waiting = {request.id: request for request in batch if not request.reply.done()}
         if not waiting:
@@ -80,8 +80,8 @@ class Batches:
                     request.reply.set_exception(type(failure)(*failure.args))
 
 
-def _packed(requests: list[_Request]) -> Iterator[list[_Request]]:
-    batch: list[_Request] = []
+def _packed(requests: list[_Queued]) -> Iterator[list[_Queued]]:
+    batch: list[_Queued] = []
     size = 1
     for request in requests:
         if batch and (len(batch) == BATCH_LIMIT or size + len(request.body) + 1 > BODY_LIMIT):
@@ -116,7 +116,7 @@ def _messages(reply: HttpResponse) -> Iterator[JsonObject]:
                 return
 
 
-def _settle(request: _Request, message: JsonObject) -> None:
+def _settle(request: _Queued, message: JsonObject) -> None:
     if "result" in message:
         request.reply.set_result(message["result"])
     else:

@@ -57,7 +57,7 @@ class Field(_Described):
         return self.stamped or self.name in ("userId", "accountId")
 
 
-class Relation(_Described):
+class DescribedRelation(_Described):
     target: str
     local_key: str | None = None
     foreign_key: str | None = None
@@ -82,7 +82,7 @@ class Resource(_Described):
     path: str = ""
     fields: list[Field] = []
     features: Features = Features.model_construct()
-    relations: dict[str, Relation] = {}
+    relations: dict[str, DescribedRelation] = {}
     aggregations: list[Aggregation] = []
     display_field: str | None = None
     description: str | None = None

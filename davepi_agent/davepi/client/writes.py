@@ -23,7 +23,7 @@ MESSAGE_LENGTH = 500
 
 
 @dataclass(frozen=True, slots=True)
-class Upload:
+class FileBody:
     name: str
     media_type: str
     data: bytes
@@ -54,7 +54,7 @@ class Writes:
             raise
         return edit.id or str(saved["_id"])
 
-    async def file(self, caller: Caller, route: str, record_id: str, name: str, upload: Upload | None) -> None:
+    async def file(self, caller: Caller, route: str, record_id: str, name: str, upload: FileBody | None) -> None:
         """Fill or empty a file field over REST."""
         path = f"{route}/{quote(record_id, safe='')}/{quote(name, safe='')}"
         if upload is None:

@@ -13,7 +13,7 @@ from davepi_agent.core.writes import Change, FieldChange
 from davepi_agent.render.cells import heading
 
 from ..client.catalog import Operation, Resource
-from ..client.writes import Upload, Writes
+from ..client.writes import FileBody, Writes
 from . import snapshots
 from .changes import FINAL, subject
 
@@ -22,7 +22,7 @@ from .changes import FINAL, subject
 class Attachments:
     writes: Writes
     # Finds a file that a person sent, by the name that the model knows it under.
-    source: Callable[[TurnContext, str], Awaitable[Upload]] | None = None
+    source: Callable[[TurnContext, str], Awaitable[FileBody]] | None = None
 
     async def preview(self, operation: Operation, resource: Resource, args: JsonObject, context: TurnContext) -> Change:
         name, field, record_id = operation.resource, resource.stored[operation.member], args["id"]
@@ -54,12 +54,12 @@ class Attachments:
             await self.writes.tool(context.caller, operation.tool.name, sent)
         return {"outcome": "saved"}
 
-    async def _upload(self, operation: Operation, args: JsonObject, context: TurnContext) -> Upload | None:
+    async def _upload(self, operation: Operation, args: JsonObject, context: TurnContext) -> FileBody | None:
         if operation.verb != "upload":
             return None
         if "file" in args and self.source:
             return await self.source(context, args["file"])
         try:
-            return Upload(args["filename"], args["mimeType"], base64.b64decode(args["base64"]))
+            return FileBody(args["filename"], args["mimeType"], base64.b64decode(args["base64"]))
         except (KeyError, binascii.Error):
             raise ToolError("Give the file's base64, filename and mimeType.") from None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from davepi_agent.changes.records import Snapshot
+from davepi_agent.changes.records import RecordSnapshot
 from davepi_agent.core.codec import Json, JsonObject, compact
 from davepi_agent.core.visuals import Column
 from davepi_agent.core.writes import FieldChange
@@ -20,12 +20,12 @@ NAME_LENGTH = 120
 
 
 @dataclass(frozen=True)
-class Layout:
+class CardLayout:
     catalog: Catalog
     name: str
     columns: Mapping[str, Column]
     # The records that are referred to, by resource and id.
-    referred: Mapping[tuple[str, str], Snapshot]
+    referred: Mapping[tuple[str, str], RecordSnapshot]
     # Whether policy allows a tool. A resource that may not be listed is not named either.
     may_use: Callable[[str], bool] = lambda _: True
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from davepi_agent.changes.cards import SHOWN_WHOLE
-from davepi_agent.changes.records import Plan, Snapshot
+from davepi_agent.changes.records import RecordSnapshot, WritePlan
 from davepi_agent.changes.sets import RecordEdit, Step
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.codec import JsonObject, compact
@@ -15,18 +15,24 @@ from davepi_agent.core.concurrency.tasks import together
 from davepi_agent.core.errors import ToolError
 from davepi_agent.core.visuals import Column
 from davepi_agent.core.writes import Change
+from davepi_agent.render.cells import canonical, is_number
 
 from ..client.backend import Backend
-from ..client.catalog import Catalog
+from ..client.catalog import Catalog, Resource
 from . import snapshots
-from .changes import FINAL, Layout
+from .changes import FINAL, CardLayout
 from .dependants import dependants
-from .rules import Rules
+from .rules import LearnedRules
 from .uniqueness import UniqueKey
 from .values import as_stored, each_of, typed
 
 T = TypeVar("T")
 EDITED_SINCE = "It was changed again since."
+OVERTAKEN = "Someone else changed the record while this was being worked out."
+
+
+class _OvertakenError(ToolError):
+    """No mistake of the model's, so it costs only this one edit."""
 
 
 @dataclass(slots=True)
@@ -45,7 +51,7 @@ class Planner:
     backend: Backend
     caller: Caller
     catalog: Catalog
-    rules: Mapping[str, Rules]
+    rules: Mapping[str, LearnedRules]
     columns: Mapping[str, Mapping[str, Column]]
     undo: bool
     may_use: Callable[[str], bool]
@@ -53,16 +59,16 @@ class Planner:
     _notes: list[str] = field(default_factory=list)
     _per_call: Counter[int] = field(default_factory=Counter)
     # By resource and id: as read, and as the steps so far will leave them.
-    _stored: dict[tuple[str, str], Snapshot] = field(default_factory=dict)
+    _stored: dict[tuple[str, str], RecordSnapshot] = field(default_factory=dict)
     _planned: dict[tuple[str, str], JsonObject] = field(default_factory=dict)
     _keys: dict[str, list[UniqueKey]] = field(default_factory=dict)
     _dependants: dict[tuple[str, str], list[str]] = field(default_factory=dict)
 
-    async def plan(self, edits: Sequence[tuple[int, RecordEdit]]) -> Plan:
+    async def plan(self, edits: Sequence[tuple[int, RecordEdit]]) -> WritePlan:
         self._per_call.update(call for call, _ in edits)
         drafts = await self._compute(len(edits), lambda: self._typed(edits))
         if not drafts:
-            return Plan([], self._faults)
+            return WritePlan([], self._faults)
         named = {draft.edit.resource for draft in drafts if draft.edit.values}
         await together(
             [
@@ -79,7 +85,7 @@ class Planner:
             [self._read(self._referred(drafts)), *(self._look_around(name, own) for name, own in of.items())]
         )
         steps = await self._compute(len(drafts), lambda: self._steps(drafts))
-        return Plan(steps, self._faults, tuple(dict.fromkeys(self._notes)))
+        return WritePlan(steps, self._faults, tuple(dict.fromkeys(self._notes)))
 
     async def _compute(self, size: int, work: Callable[[], T]) -> T:
         return await asyncio.to_thread(work) if size > snapshots.PAGE else work()
@@ -114,7 +120,9 @@ class Planner:
                 ordered = self.rules[edit.resource].states.union(*(key.fields for key in self._keys[edit.resource]))
                 if not ordered & edit.values.keys() & earlier.edit.values.keys():
                     earlier.calls += draft.calls * (draft.calls[0] not in earlier.calls)
-                    earlier.edit = replace(earlier.edit, values=earlier.edit.values | edit.values)
+                    earlier.edit = replace(
+                        earlier.edit, values=earlier.edit.values | edit.values, seen=edit.seen | earlier.edit.seen
+                    )
                     earlier.given = earlier.given | draft.given
                     continue
             folded.append(draft)
@@ -173,7 +181,7 @@ class Planner:
 
     def _steps(self, drafts: list[_Draft]) -> list[Step]:
         layouts = {
-            name: Layout(self.catalog, name, self.columns[name], self._stored, self.may_use) for name in self.rules
+            name: CardLayout(self.catalog, name, self.columns[name], self._stored, self.may_use) for name in self.rules
         }
         steps, unchanged = [], 0
         for draft in drafts:
@@ -181,18 +189,18 @@ class Planner:
             try:
                 step = self._step(draft, layout)
             except ToolError as error:
-                if not self.undo:
+                if not (self.undo or isinstance(error, _OvertakenError)):
                     self._fault(draft.calls[0], f"{layout.subject(record)} {draft.edit.id}".strip(), error)
                     continue
                 change = Change(draft.edit.verb, layout.subject(record), notes=(f"id {draft.edit.id}",))
-                step = Step(draft.edit.tool, change, draft.calls, draft.edit, skip=str(error))
+                step = Step(draft.edit.tool, change, draft.calls, replace(draft.edit, seen={}), skip=str(error))
             steps += [step] if step else []
             unchanged += not step
         if unchanged and (steps or unchanged > 1):
             self._notes.append(f"Left out, because nothing would change: {unchanged:,}.")
         return _told_apart(steps)
 
-    def _step(self, draft: _Draft, layout: Layout) -> Step | None:
+    def _step(self, draft: _Draft, layout: CardLayout) -> Step | None:
         """None if it would change nothing."""
         edit, resource = draft.edit, self.catalog.resources[draft.edit.resource]
         stored, before = self._stored.get(edit.record), self._before(edit)
@@ -209,6 +217,8 @@ class Planner:
             return None
         if stored and edit.expected not in ("", stored.fingerprint):
             raise ToolError(EDITED_SINCE)
+        if stored and _has_changed(edit.seen, stored.values, resource, layout.columns):
+            raise _OvertakenError(OVERTAKEN)
         notes = [layout.identity(before)] if edit.id else []
         notes += self._check_states(edit, before, values, layout) + self._dependants.get(edit.record, [])
         self._check_references(edit, values)
@@ -235,7 +245,7 @@ class Planner:
             edit.tool,
             Change(edit.verb, subject, fields, tuple(notes)),
             draft.calls,
-            replace(edit, values=values, expected=stored.fingerprint if stored else ""),
+            replace(edit, values=values, expected=stored.fingerprint if stored else "", seen={}),
             {name: before.get(name) for name in values if edit.id and name not in hidden},
             final,
             dates={
@@ -245,7 +255,7 @@ class Planner:
             },
         )
 
-    def _check_states(self, edit: RecordEdit, before: JsonObject, values: JsonObject, layout: Layout) -> list[str]:
+    def _check_states(self, edit: RecordEdit, before: JsonObject, values: JsonObject, layout: CardLayout) -> list[str]:
         """Takes out of `values` the states that will not be saved, and returns a note on each."""
         rules, notes = self.rules[edit.resource], []
         for name in sorted(rules.states & values.keys()):
@@ -281,6 +291,16 @@ class Planner:
                             f"{name} takes the _id of a record, and no {target} has {compact(record_id)[:80]}. "
                             f"Find it with list_{target} first."
                         )
+
+
+def _has_changed(seen: JsonObject, now: JsonObject, resource: Resource, columns: Mapping[str, Column]) -> bool:
+    """GraphQL reshapes lists and objects, and casts a value of the wrong type, so those are not compared."""
+    for name in seen.keys() & resource.writable.keys() & columns.keys():
+        if (column := columns[name]).kind != "json" and not column.many:
+            old, new = canonical(seen[name], column), canonical(now.get(name), column)
+            if old != new and (None in (old, new) or type(old) is type(new) or (is_number(old) and is_number(new))):
+                return True
+    return False
 
 
 def _told_apart(steps: list[Step]) -> list[Step]:

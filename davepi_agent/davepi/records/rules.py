@@ -21,7 +21,7 @@ _DUPLICATE = re.compile(r"Duplicate value for: (.+)")
 
 
 @dataclass
-class Rules:
+class LearnedRules:
     """One resource's, for as long as its schema stays the same. They hold no value from any record but its states."""
 
     backend: Backend

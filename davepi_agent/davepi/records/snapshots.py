@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 
 import orjson
 
-from davepi_agent.changes.records import Snapshot
+from davepi_agent.changes.records import RecordSnapshot
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.concurrency.tasks import together
@@ -20,7 +20,7 @@ _OBJECT_ID = re.compile(r"[0-9a-f]{24}")
 
 async def read(
     backend: Backend, caller: Caller, name: str, resource: Resource, ids: Iterable[str]
-) -> dict[str, Snapshot]:
+) -> dict[str, RecordSnapshot]:
     # One malformed id would fail its whole page. A schema that declares its own _id may give it any form.
     valid = [each for each in ids if "_id" in resource.stored or _OBJECT_ID.fullmatch(each)]
     rows = await matching(backend, caller, name, "_id", valid)
@@ -46,12 +46,12 @@ def chunks(values: list[Json]) -> list[list[Json]]:
     return [values[start : start + PAGE] for start in range(0, len(values), PAGE)]
 
 
-def snapshot(resource: Resource, row: JsonObject) -> Snapshot:
+def snapshot(resource: Resource, row: JsonObject) -> RecordSnapshot:
     deleted = bool(row.get("deletedAt"))
     # A file's signed URL differs on every read.
     stable = {name: _file_key(resource, name, value) for name, value in content(row).items()}
     fingerprint = hashlib.blake2b(orjson.dumps([deleted, stable], option=orjson.OPT_SORT_KEYS), digest_size=12)
-    return Snapshot(row, deleted, fingerprint.hexdigest(), hidden_fields(resource, row))
+    return RecordSnapshot(row, deleted, fingerprint.hexdigest(), hidden_fields(resource, row))
 
 
 def hidden_fields(resource: Resource, row: Collection[str]) -> frozenset[str]:

@@ -9,20 +9,20 @@ from davepi_agent.core.codec import JsonObject, compact
 from davepi_agent.core.errors import ToolError
 
 from .changes import subject
-from .rules import TENANT_FIELDS, Rules
+from .rules import TENANT_FIELDS, LearnedRules
 from .snapshots import matching
 
 
 @dataclass
 class UniqueKey:
-    rules: Rules
+    rules: LearnedRules
     # Without the tenant's.
     fields: tuple[str, ...]
     per_tenant: bool
     _holders: dict[str, list[JsonObject]] = field(default_factory=lambda: defaultdict(list))
 
     @classmethod
-    def all_of(cls, rules: Rules) -> list["UniqueKey"]:
+    def all_of(cls, rules: LearnedRules) -> list["UniqueKey"]:
         keys = ((key, tuple(name for name in key if name not in TENANT_FIELDS)) for key in sorted(rules.unique))
         return [cls(rules, own, own != key) for key, own in keys if own]
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from weakref import WeakKeyDictionary
 
-from davepi_agent.changes.records import Plan, Snapshot
+from davepi_agent.changes.records import RecordSnapshot, WritePlan
 from davepi_agent.changes.sets import RecordEdit
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.errors import ToolError
@@ -13,10 +13,10 @@ from ..client.catalog import Catalog
 from ..client.discovery import Discovery
 from ..client.writes import Writes
 from . import snapshots
-from .changes import Layout
+from .changes import CardLayout
 from .columns import ResourceColumns
 from .planning import Planner
-from .rules import Rules
+from .rules import LearnedRules
 
 
 class RecordWrites:
@@ -25,17 +25,17 @@ class RecordWrites:
     ) -> None:
         self._writes, self._discovery, self._columns, self._on_write = writes, discovery, columns, on_write
         self._backend = writes.backend
-        self._rules: WeakKeyDictionary[Catalog, dict[str, Rules]] = WeakKeyDictionary()
+        self._rules: WeakKeyDictionary[Catalog, dict[str, LearnedRules]] = WeakKeyDictionary()
 
     async def plan(
         self, caller: Caller, edits: Sequence[tuple[int, RecordEdit]], undo: bool, may_use: Callable[[str], bool]
-    ) -> Plan:
+    ) -> WritePlan:
         catalog = await self._discovery.catalog(caller)
         rules = {name: self._rules_of(catalog, name) for name in {edit.resource for _, edit in edits}}
         columns = {name: self._columns.of(name, each.resource) for name, each in rules.items()}
         return await Planner(self._backend, caller, catalog, rules, columns, undo, may_use).plan(edits)
 
-    async def read(self, caller: Caller, resource: str, ids: Sequence[str]) -> dict[str, Snapshot]:
+    async def read(self, caller: Caller, resource: str, ids: Sequence[str]) -> dict[str, RecordSnapshot]:
         catalog = await self._discovery.catalog(caller)
         if resource not in catalog.resources:
             return {}
@@ -55,7 +55,7 @@ class RecordWrites:
         finally:
             self._on_write(caller, edit.resource)
 
-    async def difference(self, caller: Caller, edit: RecordEdit, saved: Snapshot) -> str:
+    async def difference(self, caller: Caller, edit: RecordEdit, saved: RecordSnapshot) -> str:
         names = [
             name
             for name, value in edit.values.items()
@@ -64,11 +64,13 @@ class RecordWrites:
         if not names:
             return ""
         catalog = await self._discovery.catalog(caller)
-        layout = Layout(catalog, edit.resource, self._columns.of(edit.resource, catalog.resources[edit.resource]), {})
+        layout = CardLayout(
+            catalog, edit.resource, self._columns.of(edit.resource, catalog.resources[edit.resource]), {}
+        )
         return "; ".join(f"{layout.label(name)} is {layout.shown(name, saved.values)}" for name in names) + "."
 
-    def _rules_of(self, catalog: Catalog, name: str) -> Rules:
+    def _rules_of(self, catalog: Catalog, name: str) -> LearnedRules:
         if name not in catalog.resources:
             raise ToolError(f"The backend has no resource {name!r}.")
         known = self._rules.setdefault(catalog, {})
-        return known.get(name) or known.setdefault(name, Rules(self._backend, name, catalog.resources[name]))
+        return known.get(name) or known.setdefault(name, LearnedRules(self._backend, name, catalog.resources[name]))

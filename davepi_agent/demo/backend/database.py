@@ -14,7 +14,7 @@ from .accounts import Principal
 from .errors import ApiError, Json
 from .rules import RULES, Rules
 from .schema import Schema, timestamp
-from .table import Collection, Listing
+from .table import Collection, ListQuery
 
 
 class Database:
@@ -45,7 +45,7 @@ class Database:
             shown["availableTransitions"] = {name: schema.next_states(name, row[name]) for name in schema.rules.states}
         return shown | {name: self.related(table, caller, row, name) for name in include}
 
-    def page(self, table: Collection, caller: Principal, listing: Listing, include: Iterable[str]) -> Json:
+    def page(self, table: Collection, caller: Principal, listing: ListQuery, include: Iterable[str]) -> Json:
         page = table.page(caller, listing)
         return page | {"results": [self.show(table, caller, row, include) for row in page["results"]]}
 

@@ -7,7 +7,7 @@ from aiohttp import web
 from .accounts import Principal
 from .database import Database
 from .errors import ApiError, Json
-from .table import PAGE_SIZE, Listing
+from .table import PAGE_SIZE, ListQuery
 
 COMPARISONS = {">=": "$gte", "<=": "$lte", ">": "$gt", "<": "$lt", "!": "$ne"}
 PATTERNS = {"^": "^{}", "$": "{}$", "~": "{}"}
@@ -22,7 +22,7 @@ def read(request: web.Request, caller: Principal, database: Database) -> Json:
     if row_id := request.match_info.get("id"):
         return database.show(table, caller, table.find(caller, row_id), include)
     page = query.get("__page", "")
-    listing = Listing(
+    listing = ListQuery(
         filter={name.removesuffix("[]"): _condition(name, query.getall(name)) for name in query if name[:1] != "$"},
         page=max(int(page), 1) if page.isdecimal() else 1,
         sort=query.get("__sort"),

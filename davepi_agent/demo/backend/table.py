@@ -15,7 +15,7 @@ PAGE_SIZE = 20
 
 
 @dataclass(frozen=True)
-class Listing:
+class ListQuery:
     filter: Json
     page: int = 1
     per_page: int = PAGE_SIZE
@@ -53,7 +53,7 @@ class Collection:
             self._scans[key] = sorted(query.matching(live, conditions), key=query.row_id)
         return query.within(self._scans[key], bounds)
 
-    def page(self, caller: Principal, listing: Listing) -> Json:
+    def page(self, caller: Principal, listing: ListQuery) -> Json:
         rows = self.select(caller, listing.filter, listing.include_deleted)
         if listing.text and self.schema.features.get("search"):
             rows = query.searched(self.schema, rows, listing.text, (listing.sort or "").startswith("score"))

@@ -7,7 +7,7 @@ from functools import partial
 from .accounts import Principal
 from .database import Database, attach, file_url
 from .errors import ApiError, Json
-from .table import PAGE_SIZE, Collection, Listing
+from .table import PAGE_SIZE, Collection, ListQuery
 
 STRING = {"type": "string"}
 FILLED = {"type": "string", "minLength": 1}
@@ -39,8 +39,8 @@ class McpTool:
         return texts | {"inputSchema": self.input_schema(), "execution": {"taskSupport": "forbidden"}}
 
 
-def _listing(args: Json) -> Listing:
-    return Listing(
+def _listing(args: Json) -> ListQuery:
+    return ListQuery(
         filter=args.get("filter", {}),
         page=int(args.get("page", 1)),
         per_page=int(args.get("perPage", PAGE_SIZE)),
