@@ -39,10 +39,15 @@ class Plot:
         """The query that combines the rows, if any are to be."""
         if not self.aggregate:
             return ""
-        groups = list(dict.fromkeys(map(sql_name, filter(None, (self.x, self.series)))))
-        used = ", ".join(dict.fromkeys([*groups, *map(sql_name, self.ys)]))
-        figures = [f"{self.aggregate}({sql_name(y)}) AS {sql_name(self._figure(y))}" for y in self.ys]
-        columns = [*(f"chart_step({each}) AS {each}" for each in groups), *figures, f'count(*) AS "{_ROWS}"']
+        groups = list(dict.fromkeys(filter(None, (self.x, self.series))))
+        inner = {key: f"c{at}" for at, key in enumerate(dict.fromkeys([*groups, *self.ys]))}
+        used = ", ".join(f"{sql_name(key)} AS {name}" for key, name in inner.items())
+        figures = [f"{self.aggregate}({inner[y]}) AS {sql_name(self._figure(y))}" for y in self.ys]
+        columns = [
+            *(f"chart_step({inner[key]}) AS {sql_name(key)}" for key in groups),
+            *figures,
+            f'count(*) AS "{_ROWS}"',
+        ]
         rows = f'SELECT {used}, row_number() OVER () AS "{_POSITION}" FROM {sql_name(GIVEN)}'
         steps = ", ".join(str(at + 1) for at in range(len(groups)))
         return f'SELECT {", ".join(columns)} FROM ({rows}) GROUP BY {steps} ORDER BY min("{_POSITION}")'

@@ -17,6 +17,7 @@ CASES = {
     "SELECT median(amount) x FROM sale GROUP BY name": MIXED,
     "SELECT name x FROM sale GROUP BY 1 ORDER BY sum(amount)": MIXED,
     "SELECT name x FROM sale GROUP BY 1 HAVING sum(amount) > 3": MIXED,
+    "SELECT sum(l.amount) x FROM sale s, LATERAL (SELECT s.amount) l": MIXED,
     "SELECT sum(amount * 0.5) x FROM sale": MIXED,
     "SELECT sum(greatest(amount, 0)) x FROM sale": MIXED,
     "SELECT sum(amount) OVER (PARTITION BY name) x FROM sale": MIXED,
@@ -118,13 +119,13 @@ async def test_the_model_is_warned_of_the_rest(make_app, llm, backend, owner):
         "SELECT sum(DISTINCT hours) FROM visit": "same value",
         "SELECT name FROM sale ORDER BY amount DESC LIMIT 1": "ranked without converting",
     }
-    untraced = "SELECT list_sum(list(amount)) FROM sale"
+    untraced = "SELECT list_sum(list(amount)) FROM sale", "SELECT sum(power(amount, 1)) FROM sale"
     typed = "SELECT 40 + 2 AS mine, count(*) * 1.5 AS theirs FROM sale"
-    *views, unchecked, marked = (await answers(await make_app(), llm, *warnings, untraced, typed)).results
+    *views, unchecked, unknown, marked = (await answers(await make_app(), llm, *warnings, *untraced, typed)).results
     for (text, expected), view in zip(warnings.items(), views, strict=True):
         assert expected in str(view["warnings"]) if expected else "results" in view and "warnings" not in view, (
             text,
             view,
         )
-    assert "could not be checked" in unchecked["notes"][0]
+    assert all("could not be checked" in view["notes"][0] for view in (unchecked, unknown))
     assert marked["typed"] == ["mine"]

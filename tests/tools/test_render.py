@@ -100,11 +100,16 @@ async def test_a_chart_never_adds_currencies_or_repeated_rows(make_app, llm, bac
     [drawn] = outcome.visuals
     assert (drawn.currency, drawn.additive, apart["notes"]) == ("", False, [drawn.note])
     assert "Mixed currencies (EUR, USD)" in drawn.note
+    assert " ".join(vega_lite(drawn)["title"]["text"]) == drawn.note
     assert figures(drawn) == {"EUR": [("a", 1)], "(none)": [("a", 2)]}
 
 
 async def test_an_axis_follows_its_columns_type(make_app, llm, backend, owner):
-    add_sales(backend, owner, *({"at": at, "amount": 5} for at in ("2026-07-03", "2026-01-13T15:00:00Z")))
+    add_sales(
+        backend,
+        owner,
+        *({"at": at, "amount": 5, "details": {"City": "Oslo"}} for at in ("2026-07-03", "2026-01-13T15:00:00Z")),
+    )
 
     def grouped(x, y="count(*)"):
         return "render_chart", {"sql": f"SELECT {x} x, {y} y FROM sale GROUP BY 1", "kind": "line", "x": "x", "y": "y"}
@@ -116,6 +121,7 @@ async def test_an_axis_follows_its_columns_type(make_app, llm, backend, owner):
     months = [f"2026-0{month}" for month in range(1, 8)]
     hours = ["2026-03-08 01:00", "2026-03-08 03:00", "2026-03-08 04:00", "2026-03-08 05:00"]
     cases = [
+        (chart("sale", x="details.City", aggregate="count"), "", ["Oslo"], [2]),
         (grouped("date_trunc('month', at)"), "month", months, [1, 0, 0, 0, 0, 0, 1]),
         (grouped("strftime(at, '%Y-%m')", "avg(amount)"), "month", months, [5, *[None] * 5, 5]),
         (grouped("date_trunc('quarter', at)", "sum(amount)"), "", ["2026-Q1", "2026-Q2", "2026-Q3"], [5, 0, 5]),

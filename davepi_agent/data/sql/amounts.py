@@ -93,8 +93,17 @@ class Amounts:
     def _within(self, aggregate: exp.Expr, whole: exp.Expr) -> exp.Expr | None:
         """The currencies that an aggregate adds up, where there may be several."""
         value = argument(whole_group(aggregate))
-        code = self._currency(value)
+        if (code := self._currency(value)) is None:
+            ratio = any(
+                self._is_money(each.expression) for each in self._names.walk(value) if isinstance(each, exp.Div)
+            )
+            self.untraced |= not ratio and any(self._varies(each) for each in _value_columns(value))
         return None if code is None or code.is_string else _codes(whole, _when(_counts(aggregate, value), code))
+
+    def _varies(self, column: exp.Column) -> bool:
+        """Whether it is money that has its row's currency."""
+        meaning = self._meanings.of(column)
+        return bool(meaning and meaning.kind == "money" and meaning.currency_key)
 
     def _is_money(self, node: exp.Expr) -> bool:
         meaning = self._meanings.of(node)
@@ -328,7 +337,7 @@ def _value_columns(node: exp.Expr) -> Iterator[exp.Column]:
     """Not those that only choose between values."""
     if isinstance(node, exp.Column):
         yield node
-    else:
+    elif not isinstance(node, exp.Predicate):
         for child in alternatives(node) or node.iter_expressions():
             yield from _value_columns(child)
 

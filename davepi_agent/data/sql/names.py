@@ -11,7 +11,7 @@ from sqlglot.optimizer.scope import Scope, traverse_scope
 from davepi_agent.core.visuals import Column
 
 from .messages import QueryError, Shape
-from .parsing import DIALECT, OURS, Statement
+from .parsing import DIALECT, OURS, Statement, is_call
 
 
 @dataclass(eq=False)
@@ -97,9 +97,11 @@ class Names:
         """`account.name` on a JSON column would be JSON, with its quotes. It becomes the nested field's own value."""
         columns = {name: each for table in self.tables.values() for name, each in table.columns.items()}
         aliases = {alias.name.lower() for alias in tree.find_all(exp.TableAlias)}
+        named = {alias.alias.lower() for alias in tree.find_all(exp.Alias) if not is_call(alias.this, "chart_step")}
         for column in list(tree.find_all(exp.Column)):
             parts = [part.name for part in column.parts]
             owner = parts.pop(0) if len(parts) > 1 and parts[0].lower() in aliases else None
+            parts = parts[0].split(".") if len(parts) == 1 and parts[0].lower() not in columns.keys() | named else parts
             root = columns.get(parts[0].lower())
             if len(parts) < 2 or column.is_star or not root or root.kind != "json":
                 continue
@@ -179,7 +181,10 @@ class Names:
         if id(node) not in positions:
             positions[id(node)] = len(self.relations)
             if isinstance(source, Scope):
-                self.relations.append(Relation(alias, node, None, source.expression))
+                query = source.expression
+                self.relations.append(
+                    Relation(alias, node, None, query.this.unnest() if isinstance(query, exp.Lateral) else query)
+                )
             else:
                 table = self.tables.get(source.name[1:]) if source.name.startswith(OURS) else None
                 self.relations.append(Relation(alias, node, table, None if table else source.this))

@@ -53,9 +53,8 @@ def parse(sql: str, views: Mapping[str, str]) -> Statement:
     for column in list(tree.selects):
         if not isinstance(column, (exp.Alias, exp.Column, exp.Star)):
             column.replace(exp.alias_(column.copy(), text_of(column), quoted=True))
-    for call in list(tree.find_all(exp.Anonymous)):
-        if call.name.lower() in _AGGREGATES and len(call.expressions) == 1:
-            call.replace(_AGGREGATES[call.name.lower()](this=call.expressions[0]))
+    for node in reversed(list(tree.find_all(exp.Anonymous, exp.Case, exp.Any, exp.Lambda))):
+        _simplify(node)
     for table in _named_tables(tree):
         name = table.name.lower()
         alias = table.args.get("alias") or exp.TableAlias(this=exp.to_identifier(name, quoted=True))
@@ -104,6 +103,28 @@ def _select(sql: str) -> exp.Query:
         raise QueryError("Write one SELECT. It can only read.")
     tree = trees[0]
     return exp.select("*").from_(tree) if isinstance(tree, exp.Subquery) else tree
+
+
+def _simplify(node: exp.Expr) -> None:
+    """Puts a second way of writing something into the form that the rules and checks know."""
+    if isinstance(node, exp.Case) and (subject := node.this):
+        for branch in node.args["ifs"]:
+            branch.set("this", exp.EQ(this=_enclosed(subject.copy()), expression=_enclosed(branch.this)))
+        node.set("this", None)
+    elif isinstance(node, exp.Any) and isinstance(node.parent, exp.EQ) and isinstance(node.this, exp.Query):
+        node.parent.replace(exp.paren(node.parent.this.isin(query=node.this.unnest())))
+    elif isinstance(node, exp.Lambda) and not node.args.get("colon"):
+        # Among a function's arguments, details -> 'tags' has been taken for a lambda.
+        first = next((each for each in node.this.dfs() if isinstance(each, (exp.Literal, exp.Identifier))), None)
+        if first and first.is_string and first.arg_key == "this" and not node.this.find(exp.Identifier):
+            first.replace(call("json_extract", exp.column(node.expressions[0].name), first.copy()))
+            node.replace(node.this)
+    elif isinstance(node, exp.Anonymous) and node.name.lower() in _AGGREGATES and len(node.expressions) == 1:
+        node.replace(_AGGREGATES[node.name.lower()](this=node.expressions[0]))
+
+
+def _enclosed(node: exp.Expr) -> exp.Expr:
+    return node if isinstance(node, (exp.Column, exp.Literal)) else exp.paren(node)
 
 
 def _refuse_unsafe(tree: exp.Query) -> None:

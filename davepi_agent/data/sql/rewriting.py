@@ -10,6 +10,7 @@ from davepi_agent.core.visuals import Column
 from davepi_agent.render.cells import is_numeric, read_date
 
 from .meanings import Meanings, argument, dates_of, is_timestamp, needs_day
+from .messages import QueryError
 from .names import Names
 from .parsing import OURS, call, is_call
 
@@ -53,6 +54,9 @@ class Rewriter:
         return None
 
     def _cast(self, node: exp.Cast) -> _Edit | None:
+        if node.to.is_type("date") and node.this.is_string:
+            day = read_date(node.this.name, Column("", "", "date", zone=self._zone, dates="day"))
+            return (lambda: exp.cast(exp.Literal.string(day), "date")) if day else None
         # Without a zone, an offset in the text would be dropped.
         if is_timestamp(node.to):
             return lambda: exp.Cast(this=node.this.copy(), to=exp.DataType.build("timestamptz"))
@@ -68,6 +72,8 @@ class Rewriter:
 
     def _comparison(self, node: exp.Expr) -> _Edit | None:
         operands = _operands(node)
+        if isinstance(operands[-1], (exp.Any, exp.All)) and dates_of(self._meanings.of(operands[0])):
+            raise QueryError("To compare a date with ANY or ALL, use IN, NOT IN, min or max.")
         if len(operands) < 2 or any(isinstance(each, (exp.Any, exp.All, exp.Interval, exp.Tuple)) for each in operands):
             return None
         meanings = [self._meanings.of(each) for each in operands]
