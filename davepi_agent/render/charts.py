@@ -28,8 +28,16 @@ def vega_lite(chart: Chart) -> JsonObject:
         "data": {"values": values},
         "config": _style(chart),
     }
-    if chart.title or chart.note:
-        spec["title"] = {"text": textwrap.wrap(chart.title or "", 70) or "", "subtitle": textwrap.wrap(chart.note, 100)}
+    if chart.title:
+        spec["title"] = {"text": textwrap.wrap(chart.title, 70), "subtitle": textwrap.wrap(chart.note, 100)}
+    elif chart.note:
+        # Vega-Lite 5 drops the subtitle of an empty title.
+        spec["title"] = {
+            "text": textwrap.wrap(chart.note, 100),
+            "fontSize": 12,
+            "fontWeight": "normal",
+            "color": "#a33",
+        }
     if not any(point["y"] if chart.kind == "pie" else point["y"] is not None for point in values):
         message = {"type": "text", "text": "No data", "fontSize": 18, "color": "#666"}
         return spec | {"height": 120, "data": {"values": [{}]}, "mark": message}
