@@ -15,7 +15,7 @@ from .names import Table
 from .parsing import DIALECT, OURS, quoted
 
 Connection = duckdb.DuckDBPyConnection
-MEMORY = "128MB"
+MEMORY = "96MB"
 DISK = "4GB"
 MAX_SCALE = 18
 UNKNOWN_CURRENCY = "unknown"

@@ -170,7 +170,7 @@ class Run:
             return QueryError(f"The query was stopped after {QUERY_SECONDS} seconds. Make it simpler.")
         # The rest would quote the query as we rewrote it.
         text = re.split(r"\n+LINE \d|\s+Candidate (?:functions|bindings|macros)|\.? Use TRY", str(error))[0][:600]
-        if re.search(r"\(JSON|UNNEST requires", text):
+        if re.search(r"\(JSON|UNNEST", text):
             text += " For a JSON array, write x::VARCHAR[]."
         if "Division by zero" in text:
             text += ". To get NULL there, divide by nullif(x, 0)."
