@@ -3,10 +3,13 @@
 import pytest
 
 from bench.fault_run.run import Run
+from bench.fault_run.traffic import KINDS, Schedules, Watches
 from tests.fakes.redis_server import require_redis
 
 # A run has a limit of its own, and says what it had found by then.
 pytestmark = pytest.mark.timeout(400)
+# The others would wait out their patience for posts that a broken daemon never makes.
+CHATS = tuple(kind for kind in KINDS if kind not in (Schedules, Watches))
 
 
 async def execute(folder, **options):
@@ -29,11 +32,12 @@ async def test_no_promise_is_broken_under_faults(tmp_path):
     assert answered == {"http", "slack", "telegram", "whatsapp", "slack room", "telegram group"}
     assert run.figures["schedules"]["reports"] and run.figures["tokens"]["refreshed"] >= 20
     assert run.figures["their changes"]["saved"]
+    assert run.figures["watches"]["told"] == run.figures["watches"]["rows"] > 0 and run.figures["tasks"]["reports"]
 
 
 async def test_it_fails_on_answers_that_are_too_few_shown_twice_or_not_saved(tmp_path):
     broken = ("answering", "sending", "saving")
-    run = await execute(tmp_path, turns=24, people_each=2, replicas=1, outage_every=0, without=broken)
+    run = await execute(tmp_path, turns=24, people_each=2, replicas=1, outage_every=0, kinds=CHATS, without=broken)
     assert kinds(run) >= {"too few answers", "shown twice", "not saved"}
     assert all(
         any(f"of {channel} person" in text for kind, text in run.violations if kind == "shown twice")
@@ -43,5 +47,5 @@ async def test_it_fails_on_answers_that_are_too_few_shown_twice_or_not_saved(tmp
 
 async def test_it_fails_without_the_guards_on_consent_and_privacy(tmp_path):
     broken = ("consent", "dedup", "isolation", "rotation")
-    run = await execute(tmp_path, turns=36, people_each=2, replicas=1, outage_every=0, without=broken)
+    run = await execute(tmp_path, turns=36, people_each=2, replicas=1, outage_every=0, kinds=CHATS, without=broken)
     assert kinds(run) >= {"unapproved", "ran twice", "crossed", "token reused"}

@@ -26,7 +26,8 @@ def answers(script, people, dice, most_notices):
             yield "stuck", f"{person} was not shown their record once the faults had ended"
     for message in script.messages.values():
         if message.outcome == "lost":
-            yield "unanswered", f"{message.tag} of {message.person} got neither an answer nor a notice"
+            heard = message.person.heard[message.heard_before :][:4]
+            yield "unanswered", f"{message.tag} of {message.person} got neither an answer nor a notice, but {heard}"
         elif len(message.answers) > 1:
             yield "ran twice", f"{message.tag} of {message.person} ran as {len(message.answers)} turns"
         elif message.tag in script.doubled:

@@ -43,6 +43,7 @@ class Run:
     wait_seconds: float = 10
     # The share of turns that may end in a notice of failure.
     most_notices: float = 0.1
+    kinds: tuple = KINDS
     without: tuple = ()
     limit_seconds: float = 3600
     # Each is (kind, description).
@@ -54,7 +55,7 @@ class Run:
         """`folder` gets Redis's files and the replicas' logs."""
         async with contextlib.AsyncExitStack() as running:
             self.world = World(self.seed, self.people_each, running)
-            self._traffic = [kind(self.world) for kind in KINDS]
+            self._traffic = [kind(self.world) for kind in self.kinds]
             try:
                 async with asyncio.timeout(self.limit_seconds):
                     await self._start(folder)

@@ -36,6 +36,8 @@ class Message:
     conversation: str = ""
     # What its sender will do when asked for approval.
     decision: str = ""
+    # How much its sender had been shown by then.
+    heard_before: int = 0
     # It is one of the run's turns, sent under faults.
     counted: bool = False
     # The agent acknowledged it.
@@ -71,7 +73,9 @@ class Script:
 
     def write(self, person, verb, text=None, **fields):
         tag = f"msg{len(self.messages)}x"
-        self.messages[tag] = Message(person, tag, verb, text or f"Please {verb} {tag}", **fields)
+        self.messages[tag] = Message(
+            person, tag, verb, text or f"Please {verb} {tag}", heard_before=len(person.heard), **fields
+        )
         return self.messages[tag]
 
     def respond(self, request):

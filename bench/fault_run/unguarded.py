@@ -96,7 +96,15 @@ def journal():
     patch("davepi_agent.changes.job.Job._was_edited", lambda *_: False).start()
 
 
-ALL = (consent, dedup, isolation, recovery, saving, answering, sending, privacy, ticks, rotation, journal)
+def news():
+    """A watch forgets which rows it has told."""
+    from davepi_agent.schedules import runs
+
+    advanced = runs.advanced
+    runs.advanced = lambda watched, found: advanced(replace(watched, known=()), found)
+
+
+ALL = (consent, dedup, isolation, recovery, saving, answering, sending, privacy, ticks, rotation, journal, news)
 GUARDS = {guard.__name__: guard for guard in ALL}
 
 if __name__ == "__main__":

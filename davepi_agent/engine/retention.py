@@ -27,7 +27,7 @@ async def apply_retention(store: Store, seconds: float, *others: Callable[[float
 
     async def expire_all() -> None:
         await _expire_conversations(store, seconds)
-        await _expire_notes(store, seconds)
+        await _expire_undated(store, seconds)
         for expire in others:
             await expire(seconds)
 
@@ -46,10 +46,11 @@ async def apply_retention(store: Store, seconds: float, *others: Callable[[float
             await asyncio.sleep(RETRY_SECONDS)
 
 
-async def _expire_notes(store: Store, seconds: float) -> None:
-    """What was said around a chat carries no date, so it lasts one more period at most."""
-    for name in await store.scan("said:"):
-        await store.expire(name, seconds)
+async def _expire_undated(store: Store, seconds: float) -> None:
+    """The lists of conversations and ratings, and what was said around a chat, last one more period."""
+    for prefix in ("conversations:", "feedback:", "said:"):
+        for name in await store.scan(prefix):
+            await store.expire(name, seconds)
 
 
 async def _expire_conversations(store: Store, seconds: float) -> None:

@@ -6,7 +6,8 @@ from .rooms import Rooms
 from .schedules import Schedules
 from .slack import SlackChats
 from .telegram import TelegramChats
+from .watches import Watches
 from .web import WebChats
 from .whatsapp import WhatsAppChats
 
-KINDS = (WebChats, SlackChats, TelegramChats, WhatsAppChats, Rooms, Schedules, Refreshes, ChangeSets)
+KINDS = (WebChats, SlackChats, TelegramChats, WhatsAppChats, Rooms, Schedules, Refreshes, ChangeSets, Watches)

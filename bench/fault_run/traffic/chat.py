@@ -71,6 +71,8 @@ class ChatPerson(Person):
                 while not message.answers and (not message.notice or time.monotonic() < self._linking_until):
                     await asyncio.sleep(LOOK_SECONDS)
                     await self.look()
+        # The time may have gone on a press that was never acknowledged. What came meanwhile is about this message.
+        await self.look()
         return message
 
     async def look(self):

@@ -93,6 +93,24 @@ async def test_a_shorter_retention_reaches_old_conversations(serve, llm, redis, 
     assert (await client.get("/conversations/old")).status == 404
 
 
+async def test_what_a_longer_retention_keeps_is_still_listed(serve):
+    client = await serve(store_url="file:store.sqlite", agent_retention_days=1)
+    turn = (await client.chat(conversationId="c", stream=False)).headers["X-Turn-Id"]
+    await client.request("PUT", f"/conversations/c/feedback/{turn}", json={"rating": "up"})
+    await client.app.close()
+    client = await serve(store_url="file:store.sqlite", agent_retention_days=30)
+
+    async def applied():
+        return await client.app.store.get("retention") == b"2592000.0"
+
+    await eventually(applied)
+    with contextlib.closing(sqlite3.connect("store.sqlite")) as database, database:
+        database.execute("UPDATE keys SET expires = expires - 2 * 86400")
+    assert (await client.get("/conversations/c")).status == 200
+    listed = [len((await client.json(f"/{name}"))[name]) for name in ("conversations", "feedback")]
+    assert listed == [1, 1]
+
+
 async def test_a_full_disk_is_not_ready_until_there_is_room(serve, caplog):
     client = await serve(store_url=FILE, llm_context_tokens=200_000)
     await answer(client)
