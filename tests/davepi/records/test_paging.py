@@ -104,7 +104,7 @@ async def test_graphql_gives_what_is_stored_or_is_not_used(make_app, llm, backen
 @pytest.mark.parametrize("size", [10, 50])
 async def test_a_client_id_pages_by_the_backends_page_size(make_app, llm, backend, owner, monkeypatch, size):
     monkeypatch.setattr(rest, "PAGE_SIZE", size)
-    monkeypatch.setattr(rest, "Listing", partial(rest.Listing, per_page=size))
+    monkeypatch.setattr(rest, "ListQuery", partial(rest.ListQuery, per_page=size))
     add_sales(backend, owner, *({"amount": n} for n in range(30)))
     backend.add_client("pk_shop", reads={"sale": {}})
     app = await make_app(davepi_bearer=None, davepi_client_id="pk_shop")
