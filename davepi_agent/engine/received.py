@@ -1,6 +1,5 @@
 """What a turn needs for the files of its message. `davepi_agent.files` provides it."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -8,7 +7,7 @@ from typing import Protocol
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.messages import Message
 from davepi_agent.core.model import Media
-from davepi_agent.core.parts import File, Part
+from davepi_agent.core.parts import File, Part, escaped
 
 
 @dataclass(slots=True)
@@ -40,7 +39,4 @@ class Intake(Protocol):
 
 def as_markdown(notices: Sequence[str]) -> str:
     """A file's name, or what was heard, must not become a link or any other markup."""
-    lines = (
-        re.sub(r"[\\`*\[\]<>~|&]|(?<!\w)_|_(?![^\W_])|^[#+-]", r"\\\g<0>", " ".join(each.split())) for each in notices
-    )
-    return "\n\n".join(filter(None, lines))
+    return "\n\n".join(filter(None, map(escaped, notices)))
