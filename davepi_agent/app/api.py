@@ -20,7 +20,7 @@ from davepi_agent.core.messages import DialogueLine
 from davepi_agent.core.model import Model, Usage
 from davepi_agent.core.requests import ConversationRef, TurnRequest, Upload
 from davepi_agent.core.sources import Source
-from davepi_agent.schedules.entries import Job
+from davepi_agent.schedules.entries import SkillJob
 from davepi_agent.schedules.job import ScheduledSkill
 from davepi_agent.tools.functions import Function
 
@@ -107,7 +107,7 @@ class Agent:
         if "thread_ts" in options:
             options["thread"] = options.pop("thread_ts")
         name = f"{skill} to {options.get('slack_channel') or options.get('telegram_chat')}"
-        return self._app.scheduled(validate(Job, {"name": name, "skill": skill} | options, "scheduled_skill"))
+        return self._app.scheduled(validate(SkillJob, {"name": name, "skill": skill} | options, "scheduled_skill"))
 
     async def _request(self, message: str, options: TurnOptions) -> TurnRequest:
         if unknown := options.keys() - TurnOptions.__annotations__.keys():

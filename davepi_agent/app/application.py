@@ -22,7 +22,7 @@ from davepi_agent.data.datasets import Dataset
 from davepi_agent.engine.quotas import QuotaSettings
 from davepi_agent.engine.retention import apply_retention
 from davepi_agent.schedules.clock import SkillClock
-from davepi_agent.schedules.entries import Job, Schedule
+from davepi_agent.schedules.entries import Schedule, SkillJob
 from davepi_agent.schedules.job import ScheduledSkill
 from davepi_agent.tools.functions import Function
 
@@ -112,7 +112,7 @@ class App:
                 self.channels[name] = channel
         return self.channels.get(name)
 
-    def scheduled(self, job: Job, zone: ZoneInfo | None = None) -> ScheduledSkill:
+    def scheduled(self, job: SkillJob, zone: ZoneInfo | None = None) -> ScheduledSkill:
         """Refuses now what could only fail at its first tick."""
         settings, what = self.settings, f"Schedule {job.name!r}"
         if not self.davepi or not settings.agent_key:

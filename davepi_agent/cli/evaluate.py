@@ -80,13 +80,13 @@ async def _evaluate(options: _Options) -> int:
 
 
 async def _ask_all(options: _Options) -> "Outcome":
-    from davepi_agent.core.callers import Sender
+    from davepi_agent.core.callers import AT_THE_TERMINAL, Sender
     from davepi_agent.demo.business import QUESTIONS_FILE
     from davepi_agent.evals.cases import read_cases
     from davepi_agent.evals.results import Outcome
     from davepi_agent.evals.runner import Runner
 
-    outcome, sender = Outcome([]), Sender("terminal", "local", standing="operator")
+    outcome, sender = Outcome([]), AT_THE_TERMINAL
     if options.person:
         channel, _, user_id = options.person.partition(":")
         sender = Sender(channel, user_id, standing="listed")

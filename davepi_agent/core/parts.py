@@ -105,9 +105,13 @@ def quoted(text: str) -> str:
     return "\n".join(f"> {line}" for line in text.splitlines())
 
 
+# Open WebUI shows entities as they are, and reads \[ to \] as a formula. A ] alone is no markup.
+_MARKUP = re.compile(r"[\\`*\[<~|]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])|\$(?=.*\$)|^[#>]|^[-+](?= )")
+
+
 def escaped(text: str) -> str:
     """`text` on one line, with nothing in it that Markdown would read as markup."""
-    return re.sub(r"[\\`*\[\]<>~|&]|(?<!\w)_|_(?![^\W_])|^[#+-]", r"\\\g<0>", " ".join(text.split()))
+    return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
 
 
 def _words(part: Part, contents: bool) -> str:

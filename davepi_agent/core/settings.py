@@ -55,6 +55,10 @@ Lowercase = BeforeValidator(lambda value: value.lower() if isinstance(value, str
 NETWORK_VARIABLES = re.compile(r"(HTTPS?|ALL|NO)_PROXY|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS", re.IGNORECASE)
 
 
+# What a Python process of our own needs in order to start.
+WORKER_VARIABLES = re.compile(r"PYTHON\w*|PATH|LD_LIBRARY_PATH|SYSTEMROOT")
+
+
 def inherited(names: re.Pattern[str]) -> dict[str, str]:
     """The environment for a child process: only these names, so that no secret goes along."""
     return {name: value for name, value in os.environ.items() if names.fullmatch(name)}

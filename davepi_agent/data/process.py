@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import re
 import shutil
 import sys
 import tempfile
@@ -14,10 +13,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.errors import ToolError
-from davepi_agent.core.settings import inherited
+from davepi_agent.core.settings import WORKER_VARIABLES, inherited
 
 from .rows import PIECE_BYTES, Rows
-from .sql.messages import LENGTH, PLAN, RUN, Job, Reply
+from .sql.messages import LENGTH, PLAN, RUN, QueryJob, QueryReply
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +25,6 @@ IDLE_SECONDS = 120
 PLAN_SECONDS, RUN_SECONDS = 30, 90
 # The memory that a query took is not given back, so the process ends after one that was this large or this slow.
 LARGE_BYTES, SLOW_SECONDS = 10_000_000, 3
-_ENVIRONMENT = re.compile(r"PYTHON\w*|PATH|LD_LIBRARY_PATH|SYSTEMROOT")
 
 
 class QueryProcess:
@@ -37,10 +35,10 @@ class QueryProcess:
         self._process: Process | None = None
         self._idle: asyncio.TimerHandle | None = None
 
-    async def plan(self, job: Job) -> Reply:
+    async def plan(self, job: QueryJob) -> QueryReply:
         return (await self._ask([PLAN, encode(job)], PLAN_SECONDS, 0))[0]
 
-    async def run(self, job: Job, tables: Sequence[Rows]) -> tuple[Reply, Rows]:
+    async def run(self, job: QueryJob, tables: Sequence[Rows]) -> tuple[QueryReply, Rows]:
         """`tables` are in the order of the plan's needs."""
 
         def frames() -> Iterator[bytes]:
@@ -55,7 +53,7 @@ class QueryProcess:
         self._stop()
         await self._tasks.close(5)
 
-    async def _ask(self, frames: Iterable[bytes], seconds: float, size: int) -> tuple[Reply, Rows]:
+    async def _ask(self, frames: Iterable[bytes], seconds: float, size: int) -> tuple[QueryReply, Rows]:
         async with self._queue:
             if self._idle:
                 self._idle.cancel()
@@ -91,7 +89,7 @@ class QueryProcess:
             folder = tempfile.mkdtemp(prefix="davepi-agent-")
             command = sys.executable, "-P", "-m", f"{__package__}.sql", self._zone, folder
             self._process = await asyncio.create_subprocess_exec(
-                *command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=inherited(_ENVIRONMENT), limit=PIECE_BYTES
+                *command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=inherited(WORKER_VARIABLES), limit=PIECE_BYTES
             )
         except OSError as error:
             raise ToolError(f"The process that runs SQL could not be started: {error.strerror}.") from None
@@ -124,7 +122,7 @@ async def _drain(process: Process) -> None:
         pass
 
 
-async def _exchange(process: Process, frames: Iterable[bytes]) -> tuple[Reply, Rows]:
+async def _exchange(process: Process, frames: Iterable[bytes]) -> tuple[QueryReply, Rows]:
     assert process.stdin and process.stdout
     for frame in frames:
         if process.stdin.is_closing():
@@ -134,7 +132,7 @@ async def _exchange(process: Process, frames: Iterable[bytes]) -> tuple[Reply, R
     rows = Rows()
     while lines := await _read(process.stdout):
         rows.add(lines)
-    return decode(Reply, await _read(process.stdout)), rows
+    return decode(QueryReply, await _read(process.stdout)), rows
 
 
 async def _read(stream: asyncio.StreamReader) -> bytes:

@@ -21,7 +21,7 @@ from .handles import NAME, Handle, Handles
 from .previews import values_warning
 from .process import QueryProcess
 from .resources import RemoteTable, Resources
-from .sql.messages import Calendar, Choice, Job, Need, Shape
+from .sql.messages import Calendar, Choice, Need, QueryJob, Shape
 
 RESULT_BYTES = 100_000_000
 PROGRESS_SECONDS = 1
@@ -141,7 +141,7 @@ class _Opening:
         while True:
             shapes = {name: self._shape(name) for name in self.found}
             planned = await process.plan(
-                job := Job(sql, self._tables.zone, limit, self.views, shapes, self._tables.calendar)
+                job := QueryJob(sql, self._tables.zone, limit, self.views, shapes, self._tables.calendar)
             )
             if not planned.unknown:
                 break

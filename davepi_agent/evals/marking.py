@@ -9,6 +9,7 @@ from davepi_agent.core.codec import Json
 from davepi_agent.core.visuals import Table, Visual
 from davepi_agent.figures import words
 from davepi_agent.figures.numerals import Figure, figures_in
+from davepi_agent.render.cells import is_number
 from davepi_agent.render.tables import chart_as_table, clip
 
 # "About 40,000" does not show that the model found 41,280.
@@ -81,17 +82,13 @@ def _as_cell(value: Json) -> Json:
     return value.isoformat() if isinstance(value, date) else value
 
 
-def _is_number(value: Json) -> bool:
-    return type(value) in (int, float)
-
-
 def _among(truth: Json, cells: Row) -> bool:
-    if not _is_number(truth):
+    if not is_number(truth):
         return any(cell == truth or _gives(str(cell), truth) for cell in cells)
     # The model's SQL may round, and may give a share in percent.
     scales = (1, 100) if isinstance(truth, float) and abs(truth) <= 1 else (1,)
     return any(
-        _is_number(cell) and _rounds(cell, truth * scale, 10.0 ** -len(str(cell).partition(".")[2]))
+        is_number(cell) and _rounds(cell, truth * scale, 10.0 ** -len(str(cell).partition(".")[2]))
         for cell in cells
         for scale in scales
     )
@@ -106,7 +103,7 @@ def _gives(text: str, truth: Json) -> bool:
         return all(_gives(text, each) for each in truth)
     if isinstance(truth, bool):
         return truth != bool(words.NEGATION.search(_SENTENCE_END.split(text.strip())[0]))
-    if _is_number(truth):
+    if is_number(truth):
         # A year or an id is no figure, but it may be what was asked for.
         as_label = 1900 <= truth <= 2100 and re.search(rf"(?<![\d.,]){truth:g}(?![.,]?\d)", text)
         return bool(as_label) or any(_matches(figure, abs(truth)) for figure in figures_in(text))

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from davepi_agent.core.messages import AssistantMessage, Message, ToolResults, UserMessage
 
-from .claims import Claim
+from .claims import FigureClaim
 from .grounds import Grounds
 from .numerals import figures_in
 from .steps import Steps
@@ -29,7 +29,7 @@ class Verdict:
 
 def check_figures(answer: str, messages: Sequence[Message], background: str = "") -> Verdict:
     """`background` is the system prompt, where the operator may have stated figures."""
-    claims = [Claim(answer, figure) for figure in figures_in(answer)]
+    claims = [FigureClaim(answer, figure) for figure in figures_in(answer)]
     doubted, quoted = claims, set[int]()
     read: list[Grounds] = []
     results: list[Grounds] = []

@@ -18,7 +18,7 @@ Step = tuple[float, Sequence[float]]
 
 
 @dataclass
-class Claim:
+class FigureClaim:
     text: str
     figure: Figure
     # The exact number behind the figure, once one is found.
@@ -77,7 +77,7 @@ class Claim:
         pieces = _GROUP_SPACE.split(self.figure.written)
         if len(pieces) != 2:
             return False
-        claims = [Claim(piece, figure) for piece in pieces for figure in figures_in(piece)]
+        claims = [FigureClaim(piece, figure) for piece in pieces for figure in figures_in(piece)]
         return all(any(map(claim.look_up, read)) for claim in claims)
 
     def _find(self, known: list[float], factor: int) -> bool:

@@ -13,7 +13,7 @@ from itertools import accumulate, combinations, product
 
 from . import words
 from .arithmetic import Arithmetic, Pair, changes, differences, products, ratios, shares, sums
-from .claims import ALWAYS, FAR_FETCHED, LIKELY, PLAUSIBLE, Claim, Step
+from .claims import ALWAYS, FAR_FETCHED, LIKELY, PLAUSIBLE, FigureClaim, Step
 from .grounds import Grounds, Row
 from .numerals import counts_first_rows, is_duration, is_multiple
 
@@ -31,8 +31,8 @@ class _Sentence:
     # The rows whose labels it uses.
     rows: list[Row]
     # The confirmed figures in it, and those of the two sentences before it as well.
-    near: list[Claim]
-    wider: list[Claim]
+    near: list[FigureClaim]
+    wider: list[FigureClaim]
 
     @cached_property
     def values(self) -> list[float]:
@@ -65,7 +65,7 @@ class _Sentence:
 
 
 class Steps:
-    def __init__(self, answer: str, claims: list[Claim], results: list[Grounds], said: list[Grounds]) -> None:
+    def __init__(self, answer: str, claims: list[FigureClaim], results: list[Grounds], said: list[Grounds]) -> None:
         self._answer, self._claims = answer, claims
         self._starts = [claim.figure.start for claim in claims]
         self._ends = [0, *(found.end() for found in _SENTENCE_END.finditer(answer)), len(answer) + 1]
@@ -74,7 +74,7 @@ class Steps:
         self._said = [value for each in said for value in each.values][:NEARBY]
         self._over = Arithmetic(results, self._said)
 
-    def explain(self, claim: Claim) -> bool:
+    def explain(self, claim: FigureClaim) -> bool:
         at = claim.figure.start
         position = bisect_right(self._ends, at)
         start, end = (
@@ -86,14 +86,14 @@ class Steps:
         steps = self._percentages if claim.figure.percent else self._amounts
         return claim.match(steps(claim, _Sentence(text, self._over.rows_named(text), near, wider)))
 
-    def _stated(self, at: int, start: int, end: int) -> list[Claim]:
+    def _stated(self, at: int, start: int, end: int) -> list[FigureClaim]:
         first, own, last = (bisect_left(self._starts, each) for each in (start, at, end))
         found = [
             each for each in self._claims[max(first, own - NEARBY) : min(last, own + NEARBY)] if each.value is not None
         ]
         return sorted(found, key=lambda each: abs(each.figure.start - at))[:NEARBY]
 
-    def _amounts(self, claim: Claim, sentence: _Sentence) -> Iterator[Step]:
+    def _amounts(self, claim: FigureClaim, sentence: _Sentence) -> Iterator[Step]:
         over, values, pairs = self._over, sentence.values, sentence.pairs
         yield ALWAYS, [*differences(pairs), *sums(pairs), sum(values)] if pairs else []
         if claim.figure.bare:
@@ -128,7 +128,7 @@ class Steps:
         yield FAR_FETCHED, sums([*over.in_columns, *over.in_rows])
         yield FAR_FETCHED, [*ratios(over.in_rows), *products(over.in_rows), *ratios(over.in_columns)]
 
-    def _percentages(self, claim: Claim, sentence: _Sentence) -> Iterator[Step]:
+    def _percentages(self, claim: FigureClaim, sentence: _Sentence) -> Iterator[Step]:
         over, values, pairs = self._over, sentence.values, sentence.pairs
         yield ALWAYS, [abs(100 * part / total) for part, total in over.parts if total]
         yield ALWAYS, [*shares(pairs), *changes(pairs), *(100 * n / (a + b) for a, b in pairs if a + b for n in (a, b))]
@@ -170,7 +170,7 @@ class Steps:
     def _list_items(self) -> int:
         return len(_LIST_ITEM.findall(self._answer))
 
-    def _counts(self, claim: Claim, sentence: _Sentence) -> list[float]:
+    def _counts(self, claim: FigureClaim, sentence: _Sentence) -> list[float]:
         """What the model may have counted: rows with a label, the items that it lists, or the days between dates."""
         counts = self._over.counts_named(sentence.text) + [self._list_items] * (self._list_items > 1)
         lengths = [len(table) for table in self._over.tables if len(table) > 1]
@@ -186,5 +186,5 @@ class Steps:
         return counts
 
 
-def _values(claims: Iterable[Claim]) -> list[float]:
+def _values(claims: Iterable[FigureClaim]) -> list[float]:
     return [each.value for each in claims if each.value is not None and not each.figure.percent]

@@ -35,7 +35,7 @@ _DOUBTS = {
 
 
 @dataclass(slots=True)
-class Draft:
+class ColumnDraft:
     """A column whose texts have been read in both ways, before the file as a whole has chosen one."""
 
     column: Column
@@ -47,8 +47,8 @@ class Draft:
     warnings: list[str] = field(default_factory=list)
 
 
-def draft(column: Column, cells: Sequence[Cell], row_numbers: Sequence[int]) -> Draft:
-    found, distinct = Draft(column, cells), dict.fromkeys(cells)
+def draft(column: Column, cells: Sequence[Cell], row_numbers: Sequence[int]) -> ColumnDraft:
+    found, distinct = ColumnDraft(column, cells), dict.fromkeys(cells)
     texts = [cell for cell in distinct if isinstance(cell, str) and not _BLANK.fullmatch(cell)]
     native = {type(cell) for cell in cells} - {str, type(None)}
     if _CODE.search(words := _words(column.key)) and not _AMOUNT.search(words):
@@ -68,13 +68,13 @@ def draft(column: Column, cells: Sequence[Cell], row_numbers: Sequence[int]) -> 
     return found
 
 
-def settled(drafts: Sequence[Draft]) -> dict[Kind, int]:
+def settled(drafts: Sequence[ColumnDraft]) -> dict[Kind, int]:
     """The way of writing numbers, and dates, on which all the columns that show one agree."""
     shown = {kind: {each.ways[0] for each in drafts if each.kind == kind and len(each.ways) == 1} for kind in _READERS}
     return {kind: ways.pop() for kind, ways in shown.items() if len(ways) == 1}
 
 
-def finish(found: Draft, file_ways: dict[Kind, int], taken: set[str]) -> list[tuple[Column, list[Json]]]:
+def finish(found: ColumnDraft, file_ways: dict[Kind, int], taken: set[str]) -> list[tuple[Column, list[Json]]]:
     """The column with its values; and, where its amounts are in several currencies, a column of those.
 
     `taken` has the sheet's headings, in lower case.
@@ -104,7 +104,7 @@ def finish(found: Draft, file_ways: dict[Kind, int], taken: set[str]) -> list[tu
     return _with_units(found, [value if value is None else _whole(value) for value in values], taken)
 
 
-def _read_as(found: Draft, kind: Kind, texts: list[str], row_numbers: Sequence[int]) -> bool:
+def _read_as(found: ColumnDraft, kind: Kind, texts: list[str], row_numbers: Sequence[int]) -> bool:
     readings, odd, name = {}, list[str](), compact(found.column.key)
     for text in texts:
         if reading := _READERS[kind](text):
@@ -128,7 +128,7 @@ def _read_as(found: Draft, kind: Kind, texts: list[str], row_numbers: Sequence[i
     return True
 
 
-def _with_units(found: Draft, values: list[Json], taken: set[str]) -> list[tuple[Column, list[Json]]]:
+def _with_units(found: ColumnDraft, values: list[Json], taken: set[str]) -> list[tuple[Column, list[Json]]]:
     column, name = found.column, compact(found.column.key)
     units = {reading.unit for reading in found.readings.values()} - {""}
     if "%" in units:

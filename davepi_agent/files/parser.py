@@ -4,12 +4,11 @@ import asyncio
 import contextlib
 import io
 import logging
-import re
 import sys
 from asyncio.subprocess import DEVNULL, PIPE
 
 from davepi_agent.core.codec import decode, encode
-from davepi_agent.core.settings import inherited
+from davepi_agent.core.settings import WORKER_VARIABLES, inherited
 
 from .contents import Contents
 
@@ -17,7 +16,6 @@ log = logging.getLogger(__name__)
 
 PARSE_SECONDS = 60
 PROCESSES = 2
-_ENVIRONMENT = re.compile(r"PYTHON\w*|PATH|LD_LIBRARY_PATH|SYSTEMROOT")
 
 
 class FileParser:
@@ -28,7 +26,7 @@ class FileParser:
         async with self._slots:
             command = sys.executable, "-P", "-m", f"{__package__}.worker"
             worker = await asyncio.create_subprocess_exec(
-                *command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=inherited(_ENVIRONMENT)
+                *command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=inherited(WORKER_VARIABLES)
             )
             try:
                 async with asyncio.timeout(PARSE_SECONDS):

@@ -8,8 +8,8 @@ from davepi_agent.core.visuals import Table, Visual
 from davepi_agent.core.writes import Card, fenced
 
 from .cells import format_cell, is_numeric
-from .escaping import escaped
 from .evidence import footer
+from .tables import markdown_line
 
 MAX_ROWS = 100
 # A renderer fetches these unasked, so a record that talks the model into writing one could send data anywhere.
@@ -60,9 +60,9 @@ class MarkdownAnswer:
 def markdown_table(table: Table, csv_url: str = "") -> str:
     rows = table.rows[:MAX_ROWS]
     lines = [
-        [escaped(column.label) for column in table.columns],
+        [markdown_line(column.label) for column in table.columns],
         ["---:" if is_numeric(column) else "---" for column in table.columns],
-        *([escaped(format_cell(row.get(column.key), column, row)) for column in table.columns] for row in rows),
+        *([markdown_line(format_cell(row.get(column.key), column, row)) for column in table.columns] for row in rows),
     ]
     grid = "\n".join(f"| {' | '.join(cells)} |" for cells in lines) if rows else "(no rows)"
     rest = f"The first {len(rows):,} of {table.total_rows:,} rows." if len(rows) < table.total_rows else ""
@@ -71,12 +71,12 @@ def markdown_table(table: Table, csv_url: str = "") -> str:
 
 
 def captioned(visual: Visual, *blocks: str) -> str:
-    title = escaped(visual.title or "")
-    return "\n\n".join(filter(None, [title and f"**{title}**", *blocks, escaped(visual.note)]))
+    title = markdown_line(visual.title or "")
+    return "\n\n".join(filter(None, [title and f"**{title}**", *blocks, markdown_line(visual.note)]))
 
 
 def outcome(card: Card) -> str:
     """What was saved, in the log's words and not the model's."""
     # Whoever approved it has seen the changes already.
     details = card.text() if card.deadline is None else "\n".join(card.problems())
-    return "\n\n".join(filter(None, [f"**{escaped(card.summary)}.** {card.status}", details and fenced(details)]))
+    return "\n\n".join(filter(None, [f"**{markdown_line(card.summary)}.** {card.status}", details and fenced(details)]))

@@ -10,9 +10,8 @@ from davepi_agent.core.sources import Reading, Source
 from davepi_agent.core.writes import fenced
 
 from . import payloads
-from .escaping import escaped
 from .markdown import open_fence
-from .tables import clip
+from .tables import clip, markdown_line
 
 SHOWN_FIGURES, SHOWN_TABLES, FILTER_WIDTH = 8, 4, 60
 # Slack gives an emoji back as its name.
@@ -50,7 +49,7 @@ def summary(evidence: Evidence) -> str:
 def footer(evidence: Evidence, answer: str = "", hint: str = "") -> str:
     """Markdown to add to the end of `answer`. The `hint` says how to see the sources in full."""
     line = summary(evidence)
-    lines = [escaped(text) for text in (warning(evidence), f"{line} · {hint}" if line and hint else line) if text]
+    lines = [markdown_line(text) for text in (warning(evidence), f"{line} · {hint}" if line and hint else line) if text]
     if not lines:
         return ""
     fence = open_fence(answer)
@@ -69,7 +68,7 @@ def in_full(source: Source) -> str:
     """Markdown, without the rows."""
     lines = [f"{_table(read)}, read {_when(datetime.fromisoformat(read.at))}" for read in source.reads]
     lines += [f"Definition: {view}" for view in source.views] + [f"Filter: {each}" for each in _filters(source)]
-    listed = "\n".join(f"- {escaped(line)}" for line in (*lines, *source.notes))
+    listed = "\n".join(f"- {markdown_line(line)}" for line in (*lines, *source.notes))
     return f"{listed}\n\n{fenced(source.sql)}" if source.sql else listed
 
 

@@ -4,6 +4,7 @@ import re
 
 from wcwidth import iter_graphemes, wcswidth
 
+from davepi_agent.core.parts import escaped
 from davepi_agent.core.visuals import Chart, Column, Table
 
 from .cells import format_cell, is_numeric
@@ -11,6 +12,7 @@ from .cells import format_cell, is_numeric
 GAP = "  "
 MAX_CELL_WIDTH = 200
 # Control characters would break the layout, and direction overrides would reorder the cells beside them.
+MARKDOWN_WIDTH = 1000
 _BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
 
 
@@ -65,3 +67,8 @@ def chart_as_table(chart: Chart) -> Table:
         for position, label in enumerate(chart.labels)
     )
     return Table(chart.title, (Column("x", chart.x_title), *figures), rows, len(rows), note=chart.note)
+
+
+def markdown_line(text: str) -> str:
+    """`text` as a cell or a caption in Markdown, in which it stays text."""
+    return escaped(clip(text, MARKDOWN_WIDTH))

@@ -11,7 +11,7 @@ from davepi_agent.core.settings import FileEntry, NonEmpty, ToolPatterns
 from .timetables import valid_cron
 
 
-class Job(FileEntry):
+class SkillJob(FileEntry):
     name: NonEmpty
     skill: NonEmpty
     prompt: str | None = None
@@ -42,6 +42,6 @@ class Job(FileEntry):
         return value
 
 
-class Schedule(Job):
+class Schedule(SkillJob):
     cron: Annotated[str, AfterValidator(valid_cron)]
     timezone: ZoneInfo | None = None

@@ -15,7 +15,7 @@ from davepi_agent.core.events import Done, Event, Failed, Rendered
 from davepi_agent.core.requests import TurnRequest
 from davepi_agent.core.schedules import JobRun
 
-from .entries import Job
+from .entries import SkillJob
 from .history import RunHistory
 from .reports import briefing, events_of, is_empty
 
@@ -31,7 +31,7 @@ PREAMBLE = (
 class ScheduledSkill:
     """Await a call of it for each tick. Cancelling that, or setting `abort`, stops the run and posts nothing."""
 
-    job: Job
+    job: SkillJob
     host: Host
     channel: Channel
     # The body of an approved skill, or None.

@@ -9,12 +9,11 @@ from dataclasses import dataclass, replace
 
 import orjson
 
+from davepi_agent.core.agent import reading_as
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.channel import Host
 from davepi_agent.core.codec import JsonObject, encode
-from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import ToolError
-from davepi_agent.core.requests import TurnRequest
 from davepi_agent.core.schedules import Post
 from davepi_agent.core.sources import Source
 from davepi_agent.core.visuals import Column, Table
@@ -22,7 +21,6 @@ from davepi_agent.data.datasets import Dataset, flat
 from davepi_agent.data.rows import Rows
 from davepi_agent.data.tables import Tables
 from davepi_agent.render.exports import StoredExports
-from davepi_agent.tools.detached import _Nobody
 from davepi_agent.tools.render import lay_out
 
 from .registry import PersonalSchedule
@@ -68,10 +66,9 @@ class Watches:
         """Raises `ToolError` for a fault of the query, and `BackendError` in an outage."""
         # In an outage the offer has no resources, which would read as a query that names none.
         await self.require_backend(caller)
-        offered = frozenset(tool.name for tool in (await host.agent.offer(caller)).tools)
-        if "watch_query" not in offered:
+        context = await reading_as(host.agent, caller)
+        if "watch_query" not in context.offered:
             raise ToolError("The agent's settings no longer allow watch_query.")
-        context = TurnContext("", TurnRequest(caller, ""), lambda _: None, _Nobody(), offered=offered)
         try:
             found = await self._tables.query(sql, context)
         except ToolError as error:

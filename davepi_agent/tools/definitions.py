@@ -16,7 +16,7 @@ from davepi_agent.core.errors import ToolError
 from davepi_agent.core.messages import ToolCall
 from davepi_agent.core.settings import FileEntry, NonEmpty
 from davepi_agent.core.tools import Offer, Toolset
-from davepi_agent.data.sql.messages import Calendar, Job
+from davepi_agent.data.sql.messages import Calendar, QueryJob
 from davepi_agent.data.tables import Tables, sql_name
 
 log = logging.getLogger(__name__)
@@ -121,7 +121,7 @@ class Definitions(Toolset):
             raise ToolError(f"It is made from itself: {' → '.join((*within, name))}.")
         if name not in self._entries:
             return {name}
-        planned = await self._tables.process.plan(Job(self._entries[name].sql, self._tables.zone, 0, {}, {}))
+        planned = await self._tables.process.plan(QueryJob(self._entries[name].sql, self._tables.zone, 0, {}, {}))
         return {each for table in planned.unknown for each in await self._resources(table, (*within, name))}
 
     def _guide(self, offered: frozenset[str]) -> str:

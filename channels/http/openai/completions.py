@@ -20,9 +20,8 @@ from davepi_agent.core.requests import MAX_FILES, ConversationRef, TurnRequest
 from davepi_agent.core.store import key
 from davepi_agent.core.visuals import Table, Visual
 from davepi_agent.render.answers import MAX_ROWS, MarkdownAnswer, captioned, markdown_table
-from davepi_agent.render.escaping import escaped
 from davepi_agent.render.evidence import without_footer
-from davepi_agent.render.tables import chart_as_table
+from davepi_agent.render.tables import chart_as_table, markdown_line
 
 from ..api.streams import TURN_HEADER, event_stream
 from ..auth import Auth
@@ -113,7 +112,7 @@ class Completions:
                 if not isinstance(visual, Table):
                     picture = await exports.save(caller, await self._host.chart_renderer.png(visual))
                     url = f"{base}/{await exports.link(caller, picture)}/chart.png"
-                    label = escaped(visual.title or "Chart").replace("]", r"\]")
+                    label = markdown_line(visual.title or "Chart").replace("]", r"\]")
                     return captioned(replace(visual, title=None), f"![{label}]({url})")
                 if visual.export_id and visual.total_rows > MAX_ROWS:
                     return markdown_table(visual, f"{base}/{await exports.link(caller, visual.export_id)}/table.csv")

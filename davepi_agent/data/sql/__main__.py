@@ -14,10 +14,10 @@ from davepi_agent.core.codec import decode, encode
 
 from .calendars import apply_calendar
 from .database import Connection, open_database
-from .messages import LENGTH, PLAN, Job, QueryError, Reply
+from .messages import LENGTH, PLAN, QueryError, QueryJob, QueryReply
 from .parsing import parse
 from .plans import Plan, plan
-from .runs import Run, needs
+from .runs import QueryRun, needs
 
 # DuckDB's own limit misses some allocations, such as a long string's.
 HEAP_BYTES = 420_000_000
@@ -34,26 +34,26 @@ def send(frame: bytes) -> None:
 
 
 @lru_cache(maxsize=8)
-def planned(message: bytes) -> tuple[Job, Plan | tuple[str, ...]]:
+def planned(message: bytes) -> tuple[QueryJob, Plan | tuple[str, ...]]:
     """The plan, or the names of the tables that it still needs to be told of."""
-    job = decode(Job, message)
+    job = decode(QueryJob, message)
     statement = parse(job.sql, job.views)
     apply_calendar(statement.tree, job.calendar)
     unknown = tuple(dict.fromkeys(name for name in statement.tables if name not in job.tables))
     return job, unknown or plan(statement, job)
 
 
-def answer(database: Connection, request: bytes, message: bytes) -> Reply:
+def answer(database: Connection, request: bytes, message: bytes) -> QueryReply:
     job, found = planned(message)
     if not isinstance(found, Plan):
-        return Reply(unknown=found)
+        return QueryReply(unknown=found)
     if request == PLAN:
-        return Reply(needs=needs(database, found))
+        return QueryReply(needs=needs(database, found))
     tables: list[Iterator[bytes]] = [iter(read, b"") for _ in found.names.tables]
     try:
         # Its tables are temporary, so no other query can see them.
         with database.cursor() as cursor:
-            return Run(cursor, job, found).answer(tables, send)
+            return QueryRun(cursor, job, found).answer(tables, send)
     finally:
         for unread in tables:
             for _ in unread:
@@ -75,11 +75,11 @@ def main(zone: str, folder: str) -> None:
         try:
             reply = answer(database, request, message)
         except (QueryError, SqlglotError) as error:
-            reply = Reply(str(error)[:3000])
+            reply = QueryReply(str(error)[:3000])
         except RecursionError:
-            reply = Reply("The query is nested too deeply, or a formula is too long. Split it into steps.")
+            reply = QueryReply("The query is nested too deeply, or a formula is too long. Split it into steps.")
         except MemoryError:
-            reply = Reply("The query needs too much memory. Select fewer rows or columns.")
+            reply = QueryReply("The query needs too much memory. Select fewer rows or columns.")
         send(b"")
         send(encode(reply))
         sys.stdout.buffer.flush()

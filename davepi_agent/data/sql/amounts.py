@@ -23,7 +23,7 @@ _MODIFIERS = (exp.Filter, exp.IgnoreNulls, exp.RespectNulls, exp.WithinGroup, ex
 
 
 @dataclass(frozen=True, slots=True)
-class Check:
+class AmountCheck:
     finds: Literal["currencies", "repeats"]
     # The expression, for the model.
     text: str
@@ -39,7 +39,7 @@ def currency_name(name: str) -> str:
 class Amounts:
     def __init__(self, names: Names, meanings: Meanings) -> None:
         self._names, self._meanings = names, meanings
-        self.checks: list[Check] = []
+        self.checks: list[AmountCheck] = []
         # Some amount was lost sight of.
         self.untraced = False
         self._carried: dict[tuple[int, str, str], str | None] = {}
@@ -63,7 +63,7 @@ class Amounts:
             whole.replace(guarded)
         return added
 
-    def _tests(self, node: exp.Expr, whole: exp.Expr) -> Iterator[tuple[Check, exp.Expr, exp.Expr]]:
+    def _tests(self, node: exp.Expr, whole: exp.Expr) -> Iterator[tuple[AmountCheck, exp.Expr, exp.Expr]]:
         arithmetic = isinstance(node, (exp.Add, exp.Sub))
         if not (arithmetic or node.this):
             return
@@ -75,14 +75,14 @@ class Amounts:
         if not counting and not any(is_call(each, "converted") for each in _ancestors(whole)):
             codes = self._between(node) if arithmetic else self._within(node, whole)
             if codes is not None:
-                yield Check("currencies", *details), call("is_mixed", codes), codes.copy()
+                yield AmountCheck("currencies", *details), call("is_mixed", codes), codes.copy()
         countable = value.name == "_id" if counting else bool(meaning and is_numeric(meaning))
         doubtful = countable and not arithmetic and not isinstance(node.this, exp.Distinct) and self._may_repeat(value)
         if doubtful and (row := self._row(value)) is not None:
             counted = _when(exp.paren(value).is_(exp.null()).not_() if counting else _counts(node, value), row)
             every = _like(whole, exp.Count(this=counted))
             distinct = _like(whole, exp.Count(this=exp.Distinct(expressions=[counted.copy()])))
-            yield Check("repeats", *details), exp.GT(this=every, expression=distinct), exp.Literal.string("")
+            yield AmountCheck("repeats", *details), exp.GT(this=every, expression=distinct), exp.Literal.string("")
 
     def _between(self, node: exp.Expr) -> exp.Expr | None:
         """The currencies of both sides of a + or -, where they may differ."""

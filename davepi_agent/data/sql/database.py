@@ -11,7 +11,7 @@ from davepi_agent.render.cells import PLAIN_DAY, is_numeric
 
 from .amounts import ROW, currency_name
 from .messages import QUERY_SECONDS
-from .names import Table
+from .names import SqlTable
 from .parsing import DIALECT, OURS, quoted
 
 Connection = duckdb.DuckDBPyConnection
@@ -71,7 +71,7 @@ def literal(text: str) -> str:
     return exp.Literal.string(text).sql(DIALECT)
 
 
-def columns_read(table: Table) -> list[Column]:
+def columns_read(table: SqlTable) -> list[Column]:
     """The fields that the query uses, and those that their currencies and order come from."""
     keys = {column.key for name, column in table.columns.items() if name in table.used}
     keys |= {column.currency_key for name, column in table.columns.items() if currency_name(name) in table.used}
@@ -84,7 +84,7 @@ class Loaded:
     """A table's rows, and the view through which the query sees them. Both last as long as the cursor."""
 
     cursor: Connection
-    table: Table
+    table: SqlTable
     notes: list[str] = field(default_factory=list)
     # The decimal places that each number column needs, and its largest value, by position.
     _sizes: dict[int, tuple[int, float]] = field(default_factory=dict)
@@ -172,7 +172,7 @@ class Loaded:
                 )
 
 
-def _pointer(key: str, table: Table) -> str:
+def _pointer(key: str, table: SqlTable) -> str:
     parts = [key] if key in table.shape.top_level else key.split(".")
     return "".join("/" + part.replace("~", "~0").replace("/", "~1") for part in parts)
 

@@ -1,8 +1,8 @@
 """What the daemon and the query process say to each other.
 
 Each message is a row of frames, and a frame is its length and then its bytes. The daemon sends PLAN or RUN, then a
-`Job`; after RUN, also the rows of each `Need`, each table ending with an empty frame. The process answers with any
-rows, an empty frame, and a `Reply`.
+`QueryJob`; after RUN, also the rows of each `Need`, each table ending with an empty frame. The process answers with any
+rows, an empty frame, and a `QueryReply`.
 """
 
 import struct
@@ -45,7 +45,7 @@ class Calendar:
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class QueryJob:
     sql: str
     zone: str
     max_bytes: int
@@ -75,7 +75,7 @@ class Choice:
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class QueryReply:
     error: str = ""
     # To PLAN: the tables of which the job says nothing, or else what must be read.
     unknown: tuple[str, ...] = ()

@@ -15,7 +15,7 @@ from .parsing import DIALECT, OURS, Statement, is_call
 
 
 @dataclass(eq=False)
-class Table:
+class SqlTable:
     name: str
     shape: Shape
     # By name in SQL, which is in lower case.
@@ -34,7 +34,7 @@ class Relation:
     alias: str
     node: exp.Expr
     # It is either a table, or a query or function of its own.
-    table: Table | None
+    table: SqlTable | None
     query: exp.Expr | None
 
 
@@ -43,7 +43,7 @@ class Names:
 
     def __init__(self, statement: Statement, shapes: Mapping[str, Shape]) -> None:
         tree = statement.tree
-        self.tables = {name: Table(name, shapes[name], _by_name(shapes[name])) for name in statement.tables}
+        self.tables = {name: SqlTable(name, shapes[name], _by_name(shapes[name])) for name in statement.tables}
         self._join_paths(tree)
         # How each name was spelt, for the result's columns.
         self.spelling = {name: each.key for table in self.tables.values() for name, each in table.columns.items()}
@@ -62,7 +62,7 @@ class Names:
         position = column.meta.get("relation") if isinstance(column, exp.Column) else None
         return None if position is None else self.relations[position]
 
-    def field(self, node: exp.Expr) -> tuple[Table, str] | None:
+    def field(self, node: exp.Expr) -> tuple[SqlTable, str] | None:
         """The table and name of the field that a column stands for, through any subqueries that only pass it on."""
         relation = self.relation(node)
         if relation and relation.table:

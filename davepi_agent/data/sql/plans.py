@@ -7,9 +7,9 @@ from sqlglot import exp
 
 from davepi_agent.core.visuals import Column
 
-from .amounts import Amounts, Check
+from .amounts import AmountCheck, Amounts
 from .meanings import Meanings
-from .messages import Job
+from .messages import QueryJob
 from .names import Names, branches, is_traceable
 from .parsing import DIALECT, Statement, is_call
 from .probes import Filtered, filtered_fields, probes
@@ -28,7 +28,7 @@ class Plan:
     meanings: list[Column | None]
     # For a result column's position, the name of the further column that has its currency.
     currencies: dict[int, str]
-    checks: list[Check]
+    checks: list[AmountCheck]
     # As SQL, its warning, and its subject.
     probes: list[tuple[str, str, str]]
     filtered: list[Filtered]
@@ -41,7 +41,7 @@ class Plan:
     typed: list[int]
 
 
-def plan(statement: Statement, job: Job, checked: bool = True) -> Plan:
+def plan(statement: Statement, job: QueryJob, checked: bool = True) -> Plan:
     """Uses up the statement."""
     literals = _literals(statement.tree)
     names = Names(statement, job.tables)

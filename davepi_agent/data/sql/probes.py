@@ -7,7 +7,7 @@ from sqlglot import exp
 
 from .amounts import currency_name
 from .meanings import argument
-from .names import Names, Table
+from .names import Names, SqlTable
 from .parsing import OURS, call, quoted, text_of
 
 MAX_PROBES = 6
@@ -30,7 +30,7 @@ class Probe:
 class Filtered:
     """A text field, and what the query compares it with."""
 
-    table: Table
+    table: SqlTable
     name: str
     texts: list[str] = field(default_factory=list)
     patterns: list[str] = field(default_factory=list)
@@ -131,7 +131,7 @@ def _rankings(names: Names) -> Iterator[Probe]:
         yield Probe(exp.maybe_parse(f"SELECT {test} FROM {source}", dialect="duckdb"), warning, f"the order of {name}")
 
 
-def _sets_apart(names: Names, table: Table, key: str) -> bool:
+def _sets_apart(names: Names, table: SqlTable, key: str) -> bool:
     """Whether the query filters, groups or partitions by this field."""
     columns = (each for each in names.tree.find_all(exp.Column) if names.field(each) == (table, table.name_of(key)))
     return any(each.find_ancestor(exp.Where, exp.Group, exp.Window) for each in columns)

@@ -10,9 +10,9 @@ from sqlglot import exp
 from davepi_agent.core.codec import Json
 from davepi_agent.render.cells import mixed_note
 
-from .amounts import Check
+from .amounts import AmountCheck
 from .database import FAILED_CHECK, MAX_SCALE, Connection, Loaded, columns_read, literal
-from .messages import FEW_VALUES, MAX_ROWS, QUERY_SECONDS, SHORT_VALUE, Choice, Job, Need, QueryError, Reply
+from .messages import FEW_VALUES, MAX_ROWS, QUERY_SECONDS, SHORT_VALUE, Choice, Need, QueryError, QueryJob, QueryReply
 from .output import RESULT, Result
 from .parsing import DIALECT, OURS, parse, quoted
 from .plans import Plan, plan
@@ -58,14 +58,14 @@ def _constant(database: Connection, node: exp.Expr, kind: str) -> Json:
         return None
 
 
-class Run:
-    def __init__(self, cursor: Connection, job: Job, planned: Plan) -> None:
+class QueryRun:
+    def __init__(self, cursor: Connection, job: QueryJob, planned: Plan) -> None:
         self._cursor, self._job, self._plan = cursor, job, planned
         self._tables = [Loaded(cursor, table) for table in planned.names.tables.values()]
         self._notes: list[str] = []
         self._warnings: list[str] = []
 
-    def answer(self, tables: Iterable[Iterable[bytes]], send: Callable[[bytes], None]) -> Reply:
+    def answer(self, tables: Iterable[Iterable[bytes]], send: Callable[[bytes], None]) -> QueryReply:
         try:
             for loaded, chunks in zip(self._tables, tables, strict=True):
                 loaded.load(chunks)
@@ -79,7 +79,7 @@ class Run:
             raise self._explained(error) from None
         planned = self._plan
         notes = [*(note for each in self._tables for note in each.notes), *planned.notes, *self._notes, *result.notes]
-        return Reply(
+        return QueryReply(
             columns=result.columns,
             width=result.width,
             notes=tuple(dict.fromkeys(notes)),
@@ -124,7 +124,7 @@ class Run:
                 # Either the query is wrong, which it will be again, or the checks do not fit its form.
                 self._plan = plan(parse(self._job.sql, self._job.views), self._job, checked=False)
 
-    def _report(self, check: Check, codes: set[str]) -> None:
+    def _report(self, check: AmountCheck, codes: set[str]) -> None:
         text, listed = check.text.replace('"', ""), ", ".join(sorted(codes))
         if check.money and not check.meant:
             raise QueryError((_CURRENCIES if check.finds == "currencies" else _REPEATS).format(text=text, codes=listed))

@@ -19,7 +19,7 @@ ABSENT_SECONDS = 300
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class GraphqlReply:
     # None if any part of the query failed.
     data: JsonObject | None
     size: int = 0
@@ -32,21 +32,21 @@ class Graphql:
         self.backend = backend
         self._absent_at = -math.inf
 
-    async def query(self, caller: Caller, query: str) -> Answer:
+    async def query(self, caller: Caller, query: str) -> GraphqlReply:
         """Only for reads. Every use has another way to go, so a refusal is no error."""
         if time.monotonic() - self._absent_at < ABSENT_SECONDS:
-            return Answer(None, refused=True)
+            return GraphqlReply(None, refused=True)
         body = encode({"query": "{" + query + "}"})
         try:
             reply = await self.backend.http.retrying(lambda: self.backend.send(caller, "POST", "/graphql/", body))
         except BackendUnauthorized:
-            return Answer(None, refused=True)
+            return GraphqlReply(None, refused=True)
         if reply.status in (404, 405):
             self._absent_at = time.monotonic()
         with contextlib.suppress(BackendError):
             if reply.status == 200 and isinstance(found := reply.json(), dict):
-                return Answer(None if found.get("errors") else found.get("data"), len(reply.body))
-        return Answer(None, refused=True)
+                return GraphqlReply(None if found.get("errors") else found.get("data"), len(reply.body))
+        return GraphqlReply(None, refused=True)
 
 
 async def with_states(graphql: Graphql, caller: Caller, resources: dict[str, Resource]) -> dict[str, Resource]:

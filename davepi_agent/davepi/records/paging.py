@@ -21,7 +21,7 @@ MAX_HISTORY_ROWS = 2000
 
 
 @dataclass(frozen=True, slots=True)
-class Page:
+class ListPage:
     rows: list[JsonObject]
     # How many rows the backend had from the start of this page on, and puts on a page.
     remaining: int
@@ -38,11 +38,11 @@ class Paging:
     caller: Caller
     tool: str
 
-    async def by_id(self, args: JsonObject, after: str = "") -> AsyncGenerator[Page]:
+    async def by_id(self, args: JsonObject, after: str = "") -> AsyncGenerator[ListPage]:
         """Each batch starts after the last `_id` held. Within a batch, pages are offsets, which a write can shift:
         when the counts show that one did, only that batch's first page is trusted."""
         # The later pages of a batch are held back until the next batch bears them out.
-        held: list[Page] = []
+        held: list[ListPage] = []
         wanted = 1
         while True:
             start = held[-1].rows[-1]["_id"] if held else after
@@ -72,12 +72,12 @@ class Paging:
                 raise ToolError("The history changed while it was being read. Try again.")
         return {"results": [row for page in pages for row in page.rows], "totalResults": pages[0].remaining}
 
-    async def _page(self, args: JsonObject, number: int) -> Page:
+    async def _page(self, args: JsonObject, number: int) -> ListPage:
         reply = await self.backend.call(self.caller, self.tool, args | {"page": number, "perPage": PAGE_ROWS})
-        return Page(reply["results"], reply["totalResults"] - (number - 1) * reply["perPage"], reply["perPage"])
+        return ListPage(reply["results"], reply["totalResults"] - (number - 1) * reply["perPage"], reply["perPage"])
 
 
-def _joins_up(batch: list[Page]) -> bool:
+def _joins_up(batch: list[ListPage]) -> bool:
     counted = all(len(page.rows) == min(max(page.remaining, 0), page.capacity) for page in batch)
     return counted and all(
         after.remaining == before.remaining - before.capacity
