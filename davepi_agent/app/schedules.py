@@ -24,6 +24,7 @@ def build_schedules(
     if davepi:
         own = Tables(conversations, tables.resources, tables.zone)
         own.views, own.calendar = tables.views, tables.calendar
+        own.advises = False
         cleanup.push_async_callback(own.close)
         watches = Watches(own, StoredExports(conversations.store), davepi.tables.discovery.catalog)
     service = ScheduleService(store, settings, watches)

@@ -81,6 +81,21 @@ async def test_a_watch_posts_to_its_chat_while_its_owner_is_listed(stage, llm, b
         [message] = await posted(stage, "Urgent", private)
         assert re.search("Came.*Went", message.text, re.DOTALL)
 
+        # Meta finds the window closed where we do not, and says so at once or later.
+        for chat.meta.fails_late, title in ((False, "Refused"), (True, "Accepted")):
+            chat.meta.last_heard.clear()
+            ticket(backend, owner, title)
+            stage.lost.clear()
+            for _ in range(4):
+                assert await posted(stage, "Urgent", private) == []
+            await until(lambda: bool(stage.lost) == chat.meta.fails_late)
+            await stage.exchange(stage.ann, "Anything new?")
+            await posted(stage, "Urgent", private)
+            await stage.hears(stage.ann, title)
+        await stage.exchange(stage.ann, "And now?")
+        assert [words(private()).count(title) for title in ("Refused", "Accepted")] == [1, 1]
+        assert chat.meta.refused.pop()[0] == 131047
+
     stage.channel.allowed_users = [stage.bob]
     ticket(backend, owner, "Too late")
     assert await posted(stage, "Urgent", private) == []
