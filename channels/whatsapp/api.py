@@ -16,7 +16,7 @@ from ..delivery.downloads import fetch_file
 VERSION = "v25.0"
 TIMEOUT_SECONDS = 30
 FILE_DOMAINS = ("fbsbx.com", "fbcdn.net", "facebook.com", "whatsapp.net")
-BAD_TOKEN = 190
+BAD_TOKEN, OUTSIDE_WINDOW = 190, 131047
 # Meta sends no Retry-After. One recipient takes a message every 6 seconds; the other limits are on throughput.
 WAIT_SECONDS = {131056: 6, 130429: 1, 4: 30, 80007: 30}
 PASSING = frozenset({1, 2, 131000, 131016})
@@ -25,9 +25,13 @@ CLOSED = {
     131026: "the recipient cannot receive WhatsApp messages",
     131030: "the recipient is not among the test number's allowed recipients",
     131031: "the business account is locked",
-    131047: "the 24-hour window is closed. WhatsApp delivers only to someone who wrote to this number in the last "
-    "24 hours",
+    OUTSIDE_WINDOW: "the 24-hour window is closed. WhatsApp delivers only to someone who wrote to this number in the "
+    "last 24 hours",
 }
+
+
+class WindowClosed(Undeliverable):
+    pass
 
 
 class CloudApi:
@@ -104,6 +108,6 @@ def failure(error: JsonObject, status: int = 400) -> PlatformError:
         return Throttled(WAIT_SECONDS.get(code, 1))
     # Meta's own words for a bad token can quote it, so each of these has ours.
     if code in CLOSED:
-        return Undeliverable(f"WhatsApp error {code}: {CLOSED[code]}")
+        return (WindowClosed if code == OUTSIDE_WINDOW else Undeliverable)(f"WhatsApp error {code}: {CLOSED[code]}")
     reason = f"WhatsApp error {code}: {error.get('message', '')}" if code else f"WhatsApp answered HTTP {status}"
     return Unreachable(reason) if status >= 500 or code in PASSING else Refused(reason)

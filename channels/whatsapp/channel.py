@@ -53,7 +53,7 @@ class WhatsAppChannel(ChatChannel):
         super().__init__(host, "whatsapp", settings.whatsapp_allowed_users)
         self._settings, self._api, self._history = settings, api, History(host)
         self._webhook = Webhook([web.get(PATH, self._verify), web.post(PATH, self._notified)])
-        self._window, self._health = Window(host.store), Health("starting")
+        self._window, self._health = Window(host, api), Health("starting")
 
     def health(self) -> Health:
         return Health("down", "Meta refused WHATSAPP_ACCESS_TOKEN") if self._api.token_refused else self._health
@@ -89,7 +89,7 @@ class WhatsAppChannel(ChatChannel):
         await self._api.close()
 
     async def reply(self, to: Destination, asked: Incoming | None) -> Reply:
-        return WhatsAppReply(self._api, self._history, to.chat, asked)
+        return WhatsAppReply(self._window, self._history, to.chat, asked)
 
     async def place_of(self, ref: ConversationRef) -> Place:
         return Place("Your chat on WhatsApp", NOTE)
@@ -144,6 +144,7 @@ class WhatsAppChannel(ChatChannel):
             sender = message.sender(self.allowed_users)
             if sender and self._is_allowed(sender):
                 await self._window.heard(sender, message.timestamp or time.time())
+                self.tasks.spawn(self._send_again(sender))
             if button := message.interactive.button_reply:
                 await self._pressed(message.id, sender, button.id)
             elif sender and (incoming := value.incoming(message, sender)):
@@ -157,8 +158,13 @@ class WhatsAppChannel(ChatChannel):
             if status.status == "failed":
                 log.error("A WhatsApp message was not delivered: %s", "; ".join(str(failure(e)) for e in status.errors))
                 self.host.delivery_failed(self.name)
+                await self._window.failed(status.id)
         for error in value.errors:
             log.error("%s", failure(error))
+
+    async def _send_again(self, person: str) -> None:
+        with contextlib.suppress(Unavailable):
+            await self._window.send_again(person)
 
     def _is_allowed(self, person: str) -> bool:
         return not self.allowed_users or bool({"*", person} & set(self.allowed_users))
@@ -190,4 +196,4 @@ class WhatsAppChannel(ChatChannel):
 
     async def _tell(self, person: str, text: str) -> None:
         with contextlib.suppress(PlatformError):
-            await WhatsAppReply(self._api, self._history, person, None).send_text(text)
+            await WhatsAppReply(self._window, self._history, person, None).send_text(text)

@@ -120,6 +120,7 @@ class Contact(BaseModel):
 
 
 class DeliveryStatus(BaseModel):
+    id: str = ""
     status: str
     errors: tuple[JsonObject, ...] = ()
 

@@ -9,9 +9,9 @@ from davepi_agent.render.xlsx import XLSX_TYPE
 from ..delivery import Incoming, Question, Refused, Reply, Report, TooLong
 from ..delivery.incoming import without_link
 from . import markup
-from .api import CloudApi
 from .history import History, Said
 from .settings import as_id
+from .window import Window
 
 TEXT_LENGTH, BODY_LENGTH, CAPTION_WIDTH = 4096, 1024, 200
 IMAGE_BYTES = 5 * 2**20
@@ -19,11 +19,15 @@ APPROVE, REJECT, UNDO = "approve", "reject", "undo"
 
 
 class WhatsAppReply(Reply):
-    def __init__(self, api: CloudApi, history: History, person: str, asked: Incoming | None) -> None:
-        self._api, self._history, self._asked = api, history, asked
-        person = as_id(person)
+    def __init__(self, window: Window, history: History, person: str, asked: Incoming | None) -> None:
+        self._api, self._window, self._history, self._asked = window.api, window, history, asked
+        self._person = person = as_id(person)
+        self._is_post = False
         # Without the plus, Meta may put the business's own country code in front.
         self._address = {"to": f"+{person}"} if person.isdigit() else {"recipient": person}
+
+    def begin_post(self, post_id: str, again: bool) -> None:
+        self._is_post = True
 
     async def working(self, status: str) -> None:
         if self._asked:
@@ -70,7 +74,8 @@ class WhatsAppReply(Reply):
         await self._send("text", {"body": _within(TEXT_LENGTH, text), "preview_url": False}, text, turn_id)
 
     async def _send(self, kind: str, content: JsonObject, shown: str, turn_id: str = "") -> None:
-        message_id = await self._api.send(self._address | {"type": kind, kind: content})
+        message = self._address | {"type": kind, kind: content}
+        message_id = await (self._window.post(self._person, message) if self._is_post else self._api.send(message))
         await self._history.note(
             message_id, Said(Quote(without_link(shown), "In reply to your message"), turn_id=turn_id)
         )

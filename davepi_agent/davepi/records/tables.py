@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from cachetools import LRUCache
+
 from davepi_agent.core.codec import Json, JsonObject, compact
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import ToolError
@@ -33,6 +35,7 @@ MAX_BYTES = 500_000_000
 FILTER_COST = 10
 # Past their first page, only this many reads go on at once.
 LONG_READS = 3
+KEPT_FILTERS = 10_000
 VALUE_ROUNDS, VALUE_ROWS = 8, 50
 NEVER_UPDATED = "The backend never moves updatedAt. Only a record's history_ tool knows when it last changed."
 
@@ -42,6 +45,8 @@ class ResourceTables:
         self.backend, self.discovery, self.columns = backend, discovery, columns
         self.visibility = Visibility(backend)
         self.long_reads = asyncio.Semaphore(LONG_READS)
+        # The size of each table that was last read quickest through a filter. A watch then needs one request.
+        self.filtered: LRUCache[tuple[str, str, str], int] = LRUCache(KEPT_FILTERS)
 
     async def names(self, context: TurnContext) -> list[str]:
         if not any(name.startswith("list_") for name in context.offered):
@@ -166,9 +171,12 @@ class ResourceTable:
         graphql, caller = self.tables.discovery.graphql, self.context.caller
         scan = Scan(graphql, caller, self.name, self.resource, keys, "includeDeleted" in args)
         scan.refused = bool(args["filter"] or args.keys() & {"q", "include"})
-        first = await scan.page("")
-        narrowed = None if first and not first[1] else await self._narrowed(args, conditions, scan.total)
+        asked, first = (caller.rights, self.name, compact([args, conditions])), None
+        if (size := self.tables.filtered.pop(asked, 0)) == 0:
+            first = await scan.page("")
+        narrowed = None if first and not first[1] else await self._narrowed(args, conditions, scan.total, bool(size))
         if narrowed:
+            size = size or scan.total or 0
             scan.refused, scan.total, first, args = True, None, None, narrowed
         rows = Rows()
         async with contextlib.AsyncExitStack() as stack:
@@ -184,6 +192,8 @@ class ResourceTable:
                 if rows.count < total and not queued:
                     queued = True
                     await stack.enter_async_context(self.tables.long_reads)
+        if narrowed and rows.count * FILTER_COST < size:
+            self.tables.filtered[asked] = size
         return self.dataset(rows, rows.count), bool(narrowed)
 
     async def query(self, asked: JsonObject) -> JsonObject:
@@ -230,7 +240,7 @@ class ResourceTable:
         return all_of(*parts)
 
     async def _narrowed(
-        self, args: JsonObject, conditions: Sequence[JsonObject], total: int | None
+        self, args: JsonObject, conditions: Sequence[JsonObject], total: int | None, known: bool
     ) -> JsonObject | None:
         """The list call that applies the conditions, if that is the quicker way."""
         usable = [
@@ -241,6 +251,8 @@ class ResourceTable:
         if not usable:
             return None
         narrowed = args | {"filter": all_of(args["filter"], *usable)}
+        if known:
+            return narrowed
         try:
             matches = (await self.call(narrowed | {"perPage": 1}))["totalResults"]
         except ToolError:
