@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 IDLE_SECONDS = 120
 # DuckDB stops a long query itself. These catch what it cannot stop, and allow for starting and for loading rows.
 PLAN_SECONDS, RUN_SECONDS = 30, 90
+# Anyone can be a visitor, and everyone else waits behind their query.
+VISITOR_SECONDS, START_SECONDS = 3, 7
 # The memory that a query took is not given back, so the process ends after one that was this large or this slow.
 LARGE_BYTES, SLOW_SECONDS = 10_000_000, 3
 
@@ -31,14 +33,16 @@ class QueryProcess:
     def __init__(self, zone: str) -> None:
         self._zone = zone
         self._queue = asyncio.Lock()
+        # Visitors join the queue one at a time, so a crowd of them holds nobody else up for long.
+        self._visitors = asyncio.Lock()
         self._tasks = Tasks()
         self._process: Process | None = None
         self._idle: asyncio.TimerHandle | None = None
 
-    async def plan(self, job: QueryJob) -> QueryReply:
-        return (await self._ask([PLAN, encode(job)], PLAN_SECONDS, 0))[0]
+    async def plan(self, job: QueryJob, visitor: bool = False) -> QueryReply:
+        return (await self._ask([PLAN, encode(job)], PLAN_SECONDS, 0, visitor))[0]
 
-    async def run(self, job: QueryJob, tables: Sequence[Rows]) -> tuple[QueryReply, Rows]:
+    async def run(self, job: QueryJob, tables: Sequence[Rows], visitor: bool) -> tuple[QueryReply, Rows]:
         """`tables` are in the order of the plan's needs."""
 
         def frames() -> Iterator[bytes]:
@@ -47,17 +51,19 @@ class QueryProcess:
                 yield from rows.pieces()
                 yield b""
 
-        return await self._ask(frames(), RUN_SECONDS, sum(rows.size for rows in tables))
+        return await self._ask(frames(), RUN_SECONDS, sum(rows.size for rows in tables), visitor)
 
     async def close(self) -> None:
         self._stop()
         await self._tasks.close(5)
 
-    async def _ask(self, frames: Iterable[bytes], seconds: float, size: int) -> tuple[QueryReply, Rows]:
-        async with self._queue:
+    async def _ask(self, frames: Iterable[bytes], seconds: float, size: int, visitor: bool) -> tuple[QueryReply, Rows]:
+        async with self._visitors if visitor else contextlib.nullcontext(), self._queue:
             if self._idle:
                 self._idle.cancel()
             warm, started = self._process is not None, time.monotonic()
+            if visitor:
+                seconds = VISITOR_SECONDS + (0 if warm else START_SECONDS)
             try:
                 async with asyncio.timeout(seconds):
                     reply, rows = await _exchange(self._process or await self._start(), frames)

@@ -140,17 +140,18 @@ class _Opening:
 
     async def query(self, sql: str) -> Dataset:
         process, limit = self._tables.process, largest_result(self._context.caller, RESULT_BYTES)
+        visitor = self._context.caller.kind == "visitor"
         while True:
             shapes = {name: self._shape(name) for name in self.found}
             planned = await process.plan(
-                job := QueryJob(sql, self._tables.zone, limit, self.views, shapes, self._tables.calendar)
+                job := QueryJob(sql, self._tables.zone, limit, self.views, shapes, self._tables.calendar), visitor
             )
             if not planned.unknown:
                 break
             for name in planned.unknown:
                 await self._resolve(name)
         inputs = await together(map(self._read, planned.needs))
-        reply, rows = await process.run(job, [each.rows for each in inputs])
+        reply, rows = await process.run(job, [each.rows for each in inputs], visitor)
         choices = await together(map(self._other_values, reply.choices if self._tables.advises else ()))
         source = Source(
             reads=tuple(dict.fromkeys(read for each in inputs for read in each.source.reads)),

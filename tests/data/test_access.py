@@ -119,6 +119,14 @@ async def test_a_visitor_gets_a_small_result_at_most(make_app, llm, backend):
     assert value_of(small) == 12
 
 
+async def test_a_visitors_slow_query_is_stopped_early(make_app, llm, backend, monkeypatch):
+    backend.add_client("pk_shop", reads={"product": {}})
+    app = await make_app(davepi_client_id="pk_shop", agent_http_public=True)
+    monkeypatch.setattr(process, "VISITOR_SECONDS", 0.5)
+    [slow] = (await answers(app, llm, FOREVER, sender=Sender("http", "guest"))).results
+    assert "stopped after 0.5 seconds" in slow
+
+
 async def test_the_process_starts_on_first_use_is_killed_when_slow_and_ends_when_idle(make_app, llm, monkeypatch):
     app = await make_app()
     await use(app, llm, listing())
