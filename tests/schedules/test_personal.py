@@ -124,6 +124,13 @@ async def test_a_watch_tells_each_row_once_with_no_model(serve, hand, llm, backe
     assert (table["title"], len(table["rows"])) == ("Urgent: 600 new rows", 500)
     assert (await (await client.get(table["csvUrl"])).text()).count("Burst") == 600
 
+    # A table of several pages costs a watch one request, once its filter has proved the quicker way.
+    caller = (await find(app, "Urgent")).owner
+    await app.schedules.look(caller, URGENT)
+    backend.requests.clear()
+    assert (await app.schedules.look(caller, URGENT)).rows.count == 4
+    assert len(backend.requests) == 1
+
     await client.request("DELETE", "/conversations/c1")
     assert [each["name"] for each in (await client.json("/schedules"))["schedules"]] == ["Many"]
     assert await app.store.scan(f"schedule-progress:{path[-10:]}") == []
