@@ -51,7 +51,7 @@ async def converse(chat, user, words, redeliver=False):
 
 
 async def measure(name, conversations, rate_limits):
-    chat = getattr(importlib.import_module(f"tests.channels.{name}_harness"), HARNESSES[name])()
+    chat = getattr(importlib.import_module(f"tests.channels.{name}.harness"), HARNESSES[name])()
     llm, backend = FakeLLM(), FakeDavepi()
     async with contextlib.AsyncExitStack() as running:
         for fake in (chat, llm, backend):

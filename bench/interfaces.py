@@ -98,21 +98,21 @@ class Platform:
 
     def __init__(self, harness):
         self._name = harness.lower()
-        self._chat = getattr(importlib.import_module(f"tests.channels.{self._name}_harness"), f"{harness}Harness")()
+        self.chat = getattr(importlib.import_module(f"tests.channels.{self._name}.harness"), f"{harness}Harness")()
 
     async def prepare(self, stack):
-        await self._chat.start()
-        stack.push_async_callback(self._chat.stop)
-        return self._chat.settings() | {f"{self._name}_allowed_users": "*", "agent_http_port": 0}
+        await self.chat.start()
+        stack.push_async_callback(self.chat.stop)
+        return self.chat.settings() | {f"{self._name}_allowed_users": "*", "agent_http_port": 0}
 
     async def connect(self, daemon):
-        await self._chat.ready()
+        await self.chat.ready()
 
     async def ask(self, person, question, history):
-        user = self._chat.user(person)
-        earlier = len(self._chat.private(user))
-        await self._chat.say(user, question)
+        user = self.chat.user(person)
+        earlier = len(self.chat.private(user))
+        await self.chat.say(user, question)
         async with asyncio.timeout(120):
-            while not (text := " ".join(seen.text for seen in self._chat.private(user)[earlier:])).endswith("end."):  # noqa: ASYNC110
+            while "end." not in (text := " ".join(seen.text for seen in self.chat.private(user)[earlier:])):  # noqa: ASYNC110
                 await asyncio.sleep(0.05)
         return text

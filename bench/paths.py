@@ -3,7 +3,8 @@
     python -m bench.paths [WORD ...]
 
 Runs the cases whose names hold one of the words, or all. Each has a daemon of its own, with the default SQLite file.
-A turn lists deals and then streams an answer, which is checked. The fakes and the clients run in this process.
+A turn lists deals and then streams an answer, which is checked. A file, a change set or a watch's look counts as one
+turn. The fakes and the clients run in this process.
 """
 
 import asyncio
@@ -29,6 +30,7 @@ from tests.fakes.redis_server import running_redis
 
 from .daemon import cpu_seconds, module, running
 from .interfaces import OWNER, Chat, PerUser, Platform, PythonApi, Sessions, Stored
+from .jobs import ChangeSet, Job, Sheet, Watch
 from .other_clients import McpAsk, McpQuery, OpenAi
 
 # The daemon's start-up work, such as loading SDKs, is over by then.
@@ -54,6 +56,7 @@ class Case:
     word_seconds: float = 0.01
     history: int = 20
     rows: int = 300
+    job_rows: int = 0
     more_schemas: int = 0
     at_once: int = 10
     rounds: int = 10
@@ -94,6 +97,16 @@ CASES = {
     "/mcp ask, with a session": replace(USUAL, interface=partial(McpAsk, "legacy")),
     "/mcp ask, 10x answer": replace(USUAL, interface=McpAsk, words=1000, rounds=2),
     **{f"/mcp SQL, {rows:,} rows": replace(ALONE, interface=McpQuery, rows=rows) for rows in (300, 3000)},
+    **{
+        f"{kind} file, {rows:,} rows": replace(ALONE, interface=partial(Sheet, kind), job_rows=rows, rounds=3)
+        for kind in ("csv", "xlsx")
+        for rows in (3000, 30_000)
+    },
+    **{
+        f"{name}, {rows:,} rows": replace(ALONE, interface=job, rows=rows, job_rows=rows, rounds=rounds)
+        for name, job, rounds in (("change set", ChangeSet, 1), ("watch", Watch, 4))
+        for rows in (300, 3000)
+    },
     "team of four": replace(ALONE, specialists=4),
 }
 
@@ -108,7 +121,7 @@ class Daemon:
         async for line in self.process.stdout:
             kind, first, rest = line.decode().split(" ", 2)
             if kind == "pause":
-                self.pauses.append((float(first), float(rest)))
+                self.pauses.append((float(first), *map(float, rest.split())))
             else:
                 self.answers[first] = f"{first} {rest}"
 
@@ -151,9 +164,12 @@ async def measure(case):
     async def converse(person, rounds):
         for _ in range(rounds):
             question = f"q{next(numbers)}"
-            answer = await interface.ask(person, question, history)
-            expected = str(case.rows) if case.interface is McpQuery else "".join(words_for(question, case))
-            assert answer.split() == expected.split(), answer[:300]
+            if isinstance(interface, Job):
+                await interface.run(question)
+            else:
+                answer = await interface.ask(person, question, history)
+                expected = str(case.rows) if case.interface is McpQuery else "".join(words_for(question, case))
+                assert answer.partition("Sources: ")[0].split() == expected.split(), answer[-300:]
             llm.requests.clear()
 
     async with contextlib.AsyncExitStack() as stack:
@@ -164,6 +180,9 @@ async def measure(case):
             backend.add_schema(f"thing{n}", {f"field{m}": "Number" for m in range(8)})
         stack.push_async_callback((await llm.start()).stop)
         llm.responder = partial(reply, case)
+        if isinstance(interface, Job):
+            interface.given(backend, owner, case.job_rows)
+            llm.responder = interface.reply
         settings = {"davepi_url": backend.url, "davepi_bearer": backend.api_key(owner), "log_level": "warn"}
         settings |= llm.settings(case.provider) | await interface.prepare(stack)
         roster = "".join(f'[[team]]\nkey = "s{n}"\n' for n in range(case.specialists))
@@ -174,21 +193,25 @@ async def measure(case):
         await interface.connect(daemon)
         warming = (converse(person, 1) for person in range(min(case.at_once, USUAL.at_once)))
         await asyncio.gather(asyncio.sleep(SETTLE_SECONDS), *warming)
+        if case.interface is Watch:
+            # So that the clock starts just after a look.
+            await converse(0, 1)
 
         began, cpu = time.monotonic(), daemon.cpu_seconds()
         await asyncio.gather(*(converse(person, case.rounds) for person in range(case.at_once)))
         cpu = (daemon.cpu_seconds() - cpu) / (case.at_once * case.rounds)
         seconds = (time.monotonic() - began) / case.rounds
-        pause = max((late for when, late in daemon.pauses if when > began), default=0)
-        return cpu * 1000, seconds, pause * 1000, psutil.Process(daemon.process.pid).memory_info().rss / 1e6
+        pauses = [each for each in daemon.pauses if each[0] > began]
+        pause, busy = (max((each[n] for each in pauses), default=0) * 1000 for n in (1, 2))
+        return cpu * 1000, seconds, pause, busy, psutil.Process(daemon.process.pid).memory_info().rss / 1e6
 
 
 async def main():
-    print(f"{'':26}{'CPU per turn, ms':>18}{'seconds':>9}{'longest pause, ms':>19}{'memory, MB':>12}")
+    print(f"{'':26}{'CPU per turn, ms':>18}{'seconds':>9}{'longest pause, ms':>19}{'in CPU, ms':>12}{'memory, MB':>12}")
     for name, case in CASES.items():
         if not sys.argv[1:] or any(word in name for word in sys.argv[1:]):
-            cpu, seconds, pause, memory = await measure(case)
-            print(f"{name:26}{cpu:18.1f}{seconds:9.2f}{pause:19.0f}{memory:12.0f}", flush=True)
+            cpu, seconds, pause, busy, memory = await measure(case)
+            print(f"{name:26}{cpu:18.1f}{seconds:9.2f}{pause:19.0f}{busy:12.0f}{memory:12.0f}", flush=True)
 
 
 if __name__ == "__main__":

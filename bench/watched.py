@@ -14,10 +14,10 @@ TICK_SECONDS = 0.01
 
 async def report_pauses():
     while True:
-        began = time.monotonic()
+        began, cpu = time.monotonic(), time.thread_time()
         await asyncio.sleep(TICK_SECONDS)
         if (late := time.monotonic() - began - TICK_SECONDS) > 0.002:
-            print("pause", began, late, flush=True)
+            print("pause", began, late, min(late, time.thread_time() - cpu), flush=True)
 
 
 async def answer_lines():

@@ -1,4 +1,4 @@
-"""Opening a channel's port, and closing the connections that sit idle on it."""
+"""Opening a channel's port, pacing a burst of requests, and closing the connections that sit idle on it."""
 
 import asyncio
 import logging
@@ -6,6 +6,7 @@ import math
 import os
 import sys
 import time
+from collections import deque
 from functools import partial
 
 from aiohttp import web
@@ -22,6 +23,8 @@ BODY_SECONDS = 300
 # Between requests. Longer than the 60 seconds of nginx and AWS's balancers, so that they are the ones to close.
 KEEPALIVE_SECONDS = 75
 WARN_SECONDS = 60
+# In one pass of the event loop. Starting a thousand requests together would pause every stream for half a second.
+READS_PER_PASS = 8
 
 
 async def listen(runner: web.AppRunner, host: str, port: int, variables: str) -> str:
@@ -57,6 +60,8 @@ class _Site(web.BaseSite):
         self._host, self._port, self._warned_at = host, port, -math.inf
         # The other half is for the connections that turns make to the model and the backend.
         self._most = _descriptor_limit() // 2
+        self._reads = 0
+        self._holding: deque[_Connection] = deque()
 
     @property
     def name(self) -> str:
@@ -73,8 +78,23 @@ class _Site(web.BaseSite):
     async def stop(self) -> None:
         self.stopped = True
         await super().stop()
-        for connection in [each for each in self.waiting if each.between_requests]:
+        for connection in [each for each in self.waiting if each.between_requests and not each.held]:
             connection.hang_up()
+
+    def read_soon(self, connection: "_Connection") -> None:
+        """Have it read what it holds: now, or in a later pass if this one is full."""
+        if not self._reads:
+            asyncio.get_running_loop().call_soon(self._next_pass)
+        self._reads += 1
+        if self._reads > READS_PER_PASS:
+            self._holding.append(connection)
+        else:
+            connection.read_held()
+
+    def _next_pass(self) -> None:
+        self._reads = 0
+        while self._holding and self._reads < READS_PER_PASS:
+            self.read_soon(self._holding.popleft())
 
     def make_room(self) -> None:
         if self.connections < self._most:
@@ -82,8 +102,8 @@ class _Site(web.BaseSite):
         if time.monotonic() > self._warned_at + WARN_SECONDS:
             self._warned_at = time.monotonic()
             log.warning("%d connections are open, so idle ones are closed early. Raise `ulimit -n`", self.connections)
-        if self.waiting:
-            next(iter(self.waiting)).hang_up()
+        if idle := next((each for each in self.waiting if not each.held), None):
+            idle.hang_up()
 
 
 class _Connection(web.RequestHandler):
@@ -91,6 +111,7 @@ class _Connection(web.RequestHandler):
         # No access log: a webhook's verification request has its token in the URL.
         super().__init__(server, loop=asyncio.get_running_loop(), access_log=None)  # type: ignore[arg-type]
         self.site, self.between_requests = site, False
+        self.held = b""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -98,7 +119,21 @@ class _Connection(web.RequestHandler):
         self.site.connections += 1
         self.wait(HEADERS_SECONDS)
 
+    def data_received(self, data: bytes) -> None:
+        if data and not self.held:
+            self.held = data
+            self.site.read_soon(self)
+        else:
+            # Only one piece is ever held, so that aiohttp still limits what an upload may buffer.
+            held, self.held = self.held, b""
+            super().data_received(held + data)
+
+    def read_held(self) -> None:
+        if self.held:
+            self.data_received(b"")
+
     def connection_lost(self, exc: BaseException | None) -> None:
+        self.held = b""
         self.site.connections -= 1
         self.stop_waiting()
         super().connection_lost(exc)
@@ -106,11 +141,18 @@ class _Connection(web.RequestHandler):
     def wait(self, seconds: float) -> None:
         self.stop_waiting()
         if self.transport:
-            self.site.waiting[self] = asyncio.get_running_loop().call_later(seconds, self.hang_up)
+            self.site.waiting[self] = asyncio.get_running_loop().call_later(seconds, self._time_out)
 
     def stop_waiting(self) -> None:
         if timer := self.site.waiting.pop(self, None):
             timer.cancel()
+
+    def _time_out(self) -> None:
+        if self.held:
+            # The delay is ours.
+            self.wait(1)
+        else:
+            self.hang_up()
 
     def hang_up(self) -> None:
         self.stop_waiting()

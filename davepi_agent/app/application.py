@@ -3,9 +3,9 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from importlib import import_module
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoints, entry_points
 from typing import Self
 from zoneinfo import ZoneInfo
 
@@ -69,8 +69,13 @@ class App:
         file = file or read_agent_file(settings.agent_config)
         return cls(environment, settings, file, await assemble(environment, file, model, daemon, functions))
 
+    @cached_property
+    def _installed(self) -> EntryPoints:
+        """Finding the channels reads a file of every installed package."""
+        return entry_points(group=CHANNELS)
+
     def configured_channels(self) -> list[str]:
-        mentioned = [name for name in entry_points(group=CHANNELS).names if self._environment.mentions(f"{name}_")]
+        mentioned = [name for name in self._installed.names if self._environment.mentions(f"{name}_")]
         return list(dict.fromkeys(["http", *sorted(mentioned), *self.settings.agent_channels]))
 
     def load_channels(self) -> None:
@@ -81,7 +86,7 @@ class App:
     def refuse_unknown_settings(self) -> None:
         if self._environment.unknown_names():
             # The name may belong to a channel that is off.
-            for entry in entry_points(group=CHANNELS):
+            for entry in self._installed:
                 entry.load()
             import_module("davepi_agent.channels.delivery")
             self._environment.refuse_unknown_names()
@@ -104,7 +109,7 @@ class App:
 
     def load_channel(self, name: str) -> Channel | None:
         if name not in self.channels:
-            found = entry_points(group=CHANNELS, name=name)
+            found = self._installed.select(name=name)
             if not found:
                 raise ConfigError(f"No channel {name!r} is installed. Check AGENT_CHANNELS and its entry point.")
             create: Callable[[Host], Channel | None] = found[name].load()

@@ -59,6 +59,10 @@ class Telemetry:
 
     @contextlib.contextmanager
     def span(self, name: str) -> Iterator[trace.Span]:
+        if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+            # Nothing records spans, and even an unrecorded one costs about 1% of a turn.
+            yield trace.INVALID_SPAN
+            return
         # An error's text may quote business data, so only its class is recorded.
         with self._tracer.start_as_current_span(name, record_exception=False, set_status_on_exception=False) as span:
             try:

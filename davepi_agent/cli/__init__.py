@@ -24,7 +24,7 @@ def main(context: click.Context) -> None:
     Settings come from the environment and .env.
     """
     # A collection pauses every stream, so young ones stay small and full ones rare. Turns make few cycles.
-    gc.set_threshold(10_000, 1, 50)
+    gc.set_threshold(4000, 0, 200)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # Redirected output on Windows would be in a code page that lacks most of the world's letters.
@@ -36,6 +36,8 @@ def main(context: click.Context) -> None:
 @main.command()
 def serve() -> None:
     """Serve every configured channel and schedule."""
+    # Imports make little garbage, and looking for it takes a twelfth of the start. `serve.start` ends this.
+    gc.disable()
     from .serve import serve
 
     run(serve())

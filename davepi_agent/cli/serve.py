@@ -38,6 +38,11 @@ async def start(app: App) -> asyncio.Event:
 
     for number in STOP_SIGNALS:
         signal.signal(number, on_signal)
-    loop.call_later(WARM_SECONDS, gc.freeze)
+    loop.call_later(WARM_SECONDS, _start_collecting)
     await app.start()
     return stopping
+
+
+def _start_collecting() -> None:
+    gc.freeze()
+    gc.enable()

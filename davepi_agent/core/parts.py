@@ -1,7 +1,7 @@
 """What a message is made of. The model's text, the stored form and a reloaded page all come from these, in order."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -95,8 +95,11 @@ Part = Annotated[
 ]
 
 
-def text_of(parts: Iterable[Part], contents: bool = False) -> str:
+def text_of(parts: Sequence[Part], contents: bool = False) -> str:
     """The parts that are words. Only the model gets the `contents` of files; other readers get their names."""
+    # Nearly every message is one text, and each request reads the whole history.
+    if len(parts) == 1 and isinstance(parts[0], Text):
+        return parts[0].text
     return "\n\n".join(filter(None, (_words(part, contents) for part in parts)))
 
 

@@ -65,7 +65,7 @@ class Grounds:
         # A reply may quote an answer, and the figures that were doubted in it are no surer for that.
         quoted = (part.text for part in message.parts if isinstance(part, Quote))
         doubted = "; ".join(line for text in quoted for line in re.findall(rf"{UNCONFIRMED}(.*)", text))
-        said = cls.of_text(text_of(part for part in message.parts if isinstance(part, Text)) if doubted else "")
+        said = cls.of_text(text_of([part for part in message.parts if isinstance(part, Text)]) if doubted else "")
         grounds = cls(_typed=set(cls.of_text(doubted).values) - set(said.values))
         grounds._read_text(message.text)
         # The note beside a person's words gives only the date and their name.

@@ -54,7 +54,10 @@ class ChatReader(Reader):
                 if len(delta) > 1 or "content" not in delta:
                     self._read_extras(delta)
                 if content := delta.get("content"):
-                    self._read_content(content)
+                    if isinstance(content, str):
+                        self._filter.feed(content)
+                    else:
+                        self._read_chunks(content)
             if reason := choice.get("finish_reason"):
                 self._finish(reason, choice)
 
@@ -77,11 +80,8 @@ class ChatReader(Reader):
             ]
         return {name: value for name, value in fields.items() if value} or None
 
-    def _read_content(self, content: str | list[JsonObject]) -> None:
+    def _read_chunks(self, content: list[JsonObject]) -> None:
         """Mistral's reasoning models send a list of thinking and text."""
-        if isinstance(content, str):
-            self._filter.feed(content)
-            return
         self._filter.reasoning_came_apart()
         for chunk in content:
             if chunk["type"] == "text":

@@ -37,6 +37,7 @@ class Endpoint:
 class SdkClient:
     client: "AsyncAnthropic | AsyncOpenAI"
     sdk: ModuleType
+    base_url: str = field(repr=False)
     # What reading a response can raise.
     read_errors: tuple[type[Exception], ...]
 
@@ -45,11 +46,14 @@ class SdkClient:
         import httpx2
 
         client: Any = self.client
+        # The SDK would parse a relative URL three times, and deep-copy the default of each option that is left out.
+        url = self.base_url + path if path.startswith("/") else path
+        options = {"headers": {}, "max_retries": 0, "timeout": client.timeout}
         try:
             if body is None:
-                response: Response = await client.get(path, cast_to=httpx2.Response)
+                response: Response = await client.get(url, cast_to=httpx2.Response, options=options)
             else:
-                response = await client.post(path, cast_to=httpx2.Response, content=body, stream=stream)
+                response = await client.post(url, cast_to=httpx2.Response, content=body, stream=stream, options=options)
         except self.sdk.APIStatusError as error:
             raise Fault.of_response(error.status_code, error.response.content, error.response.headers) from None
         except self.read_errors as error:
@@ -82,4 +86,4 @@ def _connect(endpoint: Endpoint, sdk: ModuleType) -> SdkClient:
         # The SDK takes these from the environment, and they are no business of another provider's.
         client.organization = client.project = None
     read_errors = (sdk.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError)
-    return SdkClient(client, sdk, read_errors)
+    return SdkClient(client, sdk, str(client.base_url).removesuffix("/"), read_errors)

@@ -57,8 +57,9 @@ class TextFilter:
     def feed(self, text: str) -> None:
         if self.called is not None:
             return
-        if self._last and not self._held and not _SUSPECT.search(text):
-            self._say(text)
+        if text and self._last and not self._held and not _SUSPECT.search(text):
+            self._last = text[-1]
+            self._emit(text)
         else:
             self._held += text
             self._drain(ended=False)

@@ -2,8 +2,6 @@
 
 import re
 
-from wcwidth import iter_graphemes, wcswidth
-
 from davepi_agent.core.parts import escaped
 from davepi_agent.core.visuals import Chart, Column, Table
 
@@ -11,8 +9,8 @@ from .cells import format_cell, is_numeric
 
 GAP = "  "
 MAX_CELL_WIDTH = 200
-# Control characters would break the layout, and direction overrides would reorder the cells beside them.
 MARKDOWN_WIDTH = 1000
+# Control characters would break the layout, and direction overrides would reorder the cells beside them.
 _BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
 
 
@@ -28,7 +26,7 @@ def monospace(table: Table, max_width: int, max_rows: int) -> str:
     ]
     if not rows:
         return "(no rows)"
-    widths = [max(map(wcswidth, cells)) for cells in zip(labels, *rows, strict=True)]
+    widths = [max(map(_width, cells)) for cells in zip(labels, *rows, strict=True)]
     if sum(widths) + len(GAP) * (len(widths) - 1) > max_width:
         return "\n\n".join(
             "\n".join(f"{label}: {cell}" for label, cell in zip(labels, row, strict=True) if cell) or "(empty)"
@@ -41,18 +39,29 @@ def monospace(table: Table, max_width: int, max_rows: int) -> str:
 def clip(text: str, width: int) -> str:
     """`text` on one line of at most `width` cells, with an ellipsis where it was cut."""
     line = _BLANKS.sub(" ", text).strip()
-    if len(line) <= width * 4 and wcswidth(line) <= width:
+    if len(line) <= width * 4 and _width(line) <= width:
         return line
+    from wcwidth import iter_graphemes
+
     kept = ""
     for grapheme in iter_graphemes(line[: width * 4]):
-        if (width := width - wcswidth(grapheme)) < 1:
+        if (width := width - _width(grapheme)) < 1:
             break
         kept += grapheme
     return f"{kept}…"
 
 
+def _width(line: str) -> int:
+    """In cells, of a line that has no control characters."""
+    if line.isascii():
+        return len(line)
+    from wcwidth import wcswidth
+
+    return wcswidth(line)
+
+
 def _padded(cell: str, width: int, column: Column) -> str:
-    padding = " " * (width - wcswidth(cell))
+    padding = " " * (width - _width(cell))
     return padding + cell if is_numeric(column) else cell + padding
 
 

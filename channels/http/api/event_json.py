@@ -48,9 +48,10 @@ def chat_fields(event: events.Event) -> JsonObject:
     """The data of a /chat frame. `Done` gives `final`, to which the caller adds the history."""
     fields: JsonObject
     match event:
-        case events.Token() if event.retracts:
-            fields = {"text": event.text, "retracts": event.retracts}
-        case events.Token() | events.Status():
+        case events.Token():
+            fields = {"type": event.type, "text": event.text}
+            return fields | {"retracts": event.retracts} if event.retracts else fields
+        case events.Status():
             fields = {"text": event.text}
         case events.ToolCalled():
             fields = {"name": event.name, "args": event.args}

@@ -30,7 +30,9 @@ async def event_stream(request: web.Request, turn_id: str) -> AsyncIterator[web.
             TURN_HEADER: turn_id,
         }
     )
-    await response.prepare(request)
+    # If the client has gone already, the first write fails too, and ends the block.
+    with contextlib.suppress(ConnectionError):
+        await response.prepare(request)
     heartbeat = asyncio.create_task(_beat(response))
     try:
         with contextlib.suppress(ConnectionError):

@@ -6,7 +6,6 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
-import jwt
 import orjson
 
 from davepi_agent.core.callers import Caller
@@ -93,8 +92,13 @@ class Backend:
 
     async def roles(self, caller: Caller) -> frozenset[str] | None:
         """Only a JWT tells them."""
+        if "." not in (bearer := (await self._credentials.of(caller)).bearer or ""):
+            return None
+        # With the cryptography that it loads, this takes 10 MB.
+        import jwt
+
         try:
-            claims = jwt.decode((await self._credentials.of(caller)).bearer or "", options={"verify_signature": False})
+            claims = jwt.decode(bearer, options={"verify_signature": False})
         except jwt.PyJWTError:
             return None
         return frozenset(claims.get("roles") or ["user"])

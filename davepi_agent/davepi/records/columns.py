@@ -58,8 +58,16 @@ FieldEntries = Mapping[str, Mapping[str, FieldEntry]]
 class ResourceColumns:
     zone: str
     entries: FieldEntries = field(default_factory=dict)
+    # By name, for as long as the catalog has the same description.
+    _known: dict[str, tuple[Resource, Mapping[str, Column]]] = field(default_factory=dict, init=False)
 
-    def of(self, name: str, resource: Resource) -> dict[str, Column]:
+    def of(self, name: str, resource: Resource) -> Mapping[str, Column]:
+        known = self._known.get(name)
+        if known is None or known[0] is not resource:
+            known = self._known[name] = resource, self._columns(name, resource)
+        return known[1]
+
+    def _columns(self, name: str, resource: Resource) -> dict[str, Column]:
         """`updatedAt` is left out: dAvePi never moves it, so it would be taken for what it is not."""
         entries = self.entries.get(name, {})
         fields = {each.name: each for each in resource.fields}

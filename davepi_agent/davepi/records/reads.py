@@ -68,6 +68,8 @@ class Read:
         except ToolError as error:
             warnings = (str(error),)
         dataset = table.dataset(Rows.of(map(table.tidy, records)), total)
+        if not warnings and dataset.tools[0] == self.operation.tool.name:
+            return dataset
         lacking = table.computed if warnings else []
         return replace(
             dataset,
@@ -106,7 +108,8 @@ class Read:
             ):
                 raise ToolError(f"{key} is one of: {', '.join(dict.fromkeys([*valid, *others]))}.")
             warnings += [values_warning(key, others)] if others else []
-        dataset = replace(dataset, source=replace(dataset.source, warnings=tuple(warnings)))
+        if warnings:
+            dataset = replace(dataset, source=replace(dataset.source, warnings=tuple(warnings)))
         if args.keys() & {"page", "perPage"}:
             partial = f"Partial: based on {len(records):,} of {total:,} matching records."
             return Listing(
