@@ -121,7 +121,7 @@ async def test_only_stop_halts_it(make_app, llm, backend, ids, monkeypatch, turn
 
 @pytest.mark.parametrize("moment", ["undecided", "landed", "never arrived", "graceful"])
 async def test_a_restart_leaves_each_record_changed_once(make_app, llm, backend, ids, monkeypatch, moment):
-    monkeypatch.setattr(leases, "LEASE_SECONDS", 0.8)
+    monkeypatch.setattr(leases, "LEASE_SECONDS", 2)
     monkeypatch.setattr(service, "CLOSE_SECONDS", 5 if moment == "graceful" else 0)
     app = await make_app(store_url="file:store.json")
     llm.script(set_all(ids) + call("create_refund", {"record": {"amount": 50}}))

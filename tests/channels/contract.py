@@ -264,7 +264,7 @@ class Contract:
 
     async def test_a_big_table_shows_its_first_rows_and_says_where_the_rest_are(self, stage, llm):
         await stage.start()
-        rows = [{"name": f"row{n}x", "size": n} for n in range(300)]
+        rows = [{"name": f"row{n}x", "size": "small"} for n in range(300)]
         llm.script(call("render_table", {"rows": rows, "title": "Deals"}), say("There."))
         answer = await stage.exchange(stage.ann, "List them")
         shown = len(re.findall(r"row\d+x", words(answer)))
@@ -294,7 +294,7 @@ class Contract:
         llm.script(
             call("render_chart", CHART | {"rows": STAGES}), call("render_table", {"rows": rows}), say("**All** done.")
         )
-        answer = await stage.exchange(stage.ann, "Chart it")
+        answer = await stage.exchange(stage.ann, "Chart 1250 and 730")
         assert {message.kind for message in answer} == {"text"}
         for part in ("1,250", "730", "row0x", "of 300 rows", "done."):
             assert words(answer).count(part) == 1

@@ -15,7 +15,8 @@ async def test_a_turn_imports_only_what_it_uses(command, llm, provider):
     code, out, err = await command("chat", "deals?", **llm.settings(provider), pythonprofileimporttime=1)
     imported = {line.rpartition("|")[2].strip() for line in err.splitlines()}
     assert (code, out.strip()) == (0, "None.")
-    assert f"{provider}._base_client" in imported and not imported & NEVER_USED
+    assert f"{provider}._base_client" in imported
+    assert imported & NEVER_USED == set()
 
 
 def test_the_rest_of_an_sdk_loads_when_it_is_asked_for():

@@ -62,8 +62,12 @@ function mark(answer, figures) {
   }
 }
 
+// A longer list would push the answer itself off a phone's screen.
+const LISTED = 8;
+
 export function evidenceView({ sources, unconfirmed }) {
-  const figures = unconfirmed.flatMap((figure, n) => [n && "; ", h("bdi", {}, figure)]);
+  const figures = unconfirmed.slice(0, LISTED).flatMap((figure, n) => [n && "; ", h("bdi", {}, figure)]);
+  if (unconfirmed.length > LISTED) figures.push(`; and ${unconfirmed.length - LISTED} more`);
   return h(
     "div",
     { class: "evidence" },
