@@ -20,6 +20,7 @@ PASSING = re.compile(
     r"|I'm answering you in a private|The list of all"
 )
 QUESTION = re.compile(r"This needs your approval|Do you approve all")
+ABOUT_A_MESSAGE = re.compile(r"Answer|This needs your approval|I was interrupted")
 TYPED_APPROVAL = re.compile(r'Reply "approve (\w+)"')
 LINK = re.compile(r"http://\S+/link/\S+")
 
@@ -83,8 +84,8 @@ class ChatPerson(Person):
                 await self._react(shown, shown.text)
 
     async def _react(self, shown, text):
-        # A card has a field's old text, and then the new.
-        named = TAG.findall(text)
+        # A card has a field's old text, and then the new. Other notices may name a record by an old message's tag.
+        named = TAG.findall(text) if ABOUT_A_MESSAGE.match(text) else []
         message = self.script.messages[named[-1]] if named else self._latest
         # Its sources may follow it.
         if answer := ANSWER.match(text):

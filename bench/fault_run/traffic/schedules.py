@@ -75,10 +75,13 @@ class Schedules(Traffic):
                     yield "shown twice", f"the schedule of {person} posted {text!r} {count} times"
                 if person.tenant.secret not in text and "nothing" not in text:
                     yield "crossed", f"the schedule of {person} posted {text!r}"
-            # One period can see a late run end, and then the run of its own tick. A third had no tick.
-            periods = Counter({post.text: post.at // PERIOD_SECONDS for post in reports}.values())
-            if crowded := sum(count > 2 for count in periods.values()):
-                yield "ran twice", f"the schedule of {person} ran more often than it ticked, {crowded} times"
+            # Behind a slow run, each replica may be waiting with a tick of its own. Any more than that had no tick.
+            backlog = most = previous = 0
+            for period in sorted({post.text: post.at // PERIOD_SECONDS for post in reports}.values()):
+                backlog, previous = max(backlog - (period - previous), 0) + 1, period
+                most = max(most, backlog)
+            if most > len(self.world.replicas) + 1:
+                yield "ran twice", f"the schedule of {person} got {most:g} runs ahead of its ticks"
 
     def figures(self):
         reports = sum(len({post.text for post in digest.reports()}) for digest in self._digests)

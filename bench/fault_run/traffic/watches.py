@@ -13,6 +13,7 @@ import aiohttp
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.codec import encode
 from davepi_agent.core.requests import ConversationRef
+from davepi_agent.schedules.history import RunHistory
 from davepi_agent.schedules.registry import PersonalSchedule, Registry
 from davepi_agent.schedules.runs import Progress
 from davepi_agent.schedules.watches import Watched
@@ -35,7 +36,6 @@ class Watcher:
     # The marks of the rows that it must report.
     alarms: list = field(default_factory=list)
     posts: list = field(default_factory=list)
-    reports_when_calm: int = 0
 
     def reports(self):
         return [found[0] for post in self.posts if (found := ANSWER.search(post))]
@@ -74,25 +74,25 @@ class Watches(Traffic):
 
     def calm(self):
         self._raising.cancel()
+        self._calm = time.time()
 
     async def finish(self):
+        give_up = time.monotonic() + PATIENCE_SECONDS
+        while (silent := await self._silent()) and time.monotonic() < give_up:
+            await self._resume()
+            await asyncio.sleep(RETRY_SECONDS)
+        self._stuck = silent
         for watcher in self._watchers:
             await self._look(watcher)
-            watcher.reports_when_calm = len(watcher.reports())
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(PATIENCE_SECONDS):
-                while any(map(self._owed, self._watchers)):
-                    await self._resume()
-                    await asyncio.sleep(RETRY_SECONDS)
-                    for watcher in self._watchers:
-                        await self._look(watcher)
 
     def violations(self):
         dice = self.world.dice
+        for each in self._stuck:
+            yield "stuck", f"the {each.kind} on {each.owner.channel} did not run once the faults had ended"
         for watcher in self._watchers:
             person, told = watcher.person, watcher.told()
-            if owed := self._owed(watcher):
-                yield "stuck", f"{person} was not sent {owed}"
+            if lost := sorted(set(watcher.alarms) - told.keys()) + ["any report"] * (not watcher.reports()):
+                yield "unanswered", f"{person} was never posted {lost[0]}"
             if told.keys() - set(watcher.alarms) or set(SECRET.findall("".join(watcher.posts))) - {
                 person.tenant.secret
             }:
@@ -122,9 +122,13 @@ class Watches(Traffic):
         unconfirmed = self.world.dice.unconfirmed if excusable else lambda _: 0
         return any(marks[mark] > 1 + unconfirmed(mark) for mark in TAKE.findall(post))
 
-    def _owed(self, watcher):
-        reported = len(watcher.reports()) > watcher.reports_when_calm
-        return sorted(set(watcher.alarms) - watcher.told().keys()) + ["a report after the faults"] * (not reported)
+    async def _silent(self):
+        """Those that have not had a good run since the faults ended."""
+        return [
+            each
+            for each in await self._registry.of(None)
+            if ((await RunHistory(self._store, each.clock_name).read()).last_success or 0) <= self._calm
+        ]
 
     async def _raise_alarms(self):
         tenants = {watcher.person.tenant.secret: watcher.person.tenant for watcher in self._watchers}
