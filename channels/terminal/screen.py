@@ -98,7 +98,7 @@ class Screen:
         if self._live:
             self._live.stop()
         elif self._text:
-            self._out.file.write("\n")
+            print(file=self._out.file, flush=True)
         self._text, self._live = "", None
 
     def _write(self, text: str) -> None:
