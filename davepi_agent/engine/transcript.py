@@ -27,7 +27,7 @@ def weigh(message: Message) -> int:
         return sum(len(result.text.encode()) + 40 for result in message.results)
     if isinstance(message, UserMessage):
         return len(message.content.encode()) + 12 + sum(file.media_tokens for file in message.files) * BYTES_PER_TOKEN
-    return len(message.text.encode()) + sum(len(encode(call)) for call in message.calls) + 12
+    return len(message.text.encode()) + sum(map(len, map(encode, message.calls))) + 12
 
 
 def latest_turns(messages: list[Message], target: int) -> tuple[int, int]:

@@ -176,7 +176,8 @@ def _messages(attempt: WireRequest) -> list[JsonObject]:
         messages.append({"role": "system" if quirks.system_role else "user", "content": request.system})
     for message, native in zip(request.messages, attempt.natives, strict=True):
         if isinstance(message, UserMessage):
-            for part in (user_text(message), *attempt.attachments(message)):
+            _add(messages, {"role": "user", "content": user_text(message)})
+            for part in attempt.attachments(message) if request.media else ():
                 _add(messages, {"role": "user", "content": part if isinstance(part, str) else [_media(part)]})
         elif not isinstance(message, AssistantMessage):
             messages += (

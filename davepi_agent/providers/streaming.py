@@ -5,7 +5,6 @@ import logging
 import random
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
-from dataclasses import replace
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
@@ -78,7 +77,7 @@ class StreamingModel:
         except BaseException as error:
             vars(error)["usage"] = sum(spent, Usage())
             raise
-        return replace(reply, usage=sum(spent, Usage()))
+        return ModelReply(reply.message, sum(spent, Usage()), reply.unseen)
 
     async def _respond(self, request: ModelRequest, on_text: Callable[[str], None], spent: list[Usage]) -> ModelReply:
         attempt: WireRequest | None = None
@@ -197,7 +196,7 @@ class StreamingModel:
             raise
         finally:
             if reader.began:
-                spent.append(_usage(reader, body))
+                spent.append(_usage(reader, body, bool(attempt.request.media)))
         if reader.failure:
             raise reader.failure
         if not reader.complete:
@@ -249,14 +248,15 @@ class StreamingModel:
         _feed(reader, lines.feed(b"\n"))
 
 
-def _usage(reader: Reader, body: bytes) -> Usage:
+def _usage(reader: Reader, body: bytes, has_files: bool) -> Usage:
     """As reported. What was not, because the server never does or the stream broke off, is estimated."""
     usage = reader.usage
     if usage.input_tokens and reader.complete:
         return usage
     written = "".join([*reader.text, *(piece for call in reader.calls for piece in call.arguments)])
     output = max(usage.output_tokens, -(-len(written.encode(errors="replace")) // BYTES_PER_TOKEN))
-    return replace(usage, input_tokens=usage.input_tokens or likely_tokens(body), output_tokens=output)
+    prompt = usage.input_tokens or (likely_tokens(body) if has_files else len(body) // BYTES_PER_TOKEN)
+    return Usage(prompt, output, usage.cache_read_tokens, usage.cache_write_tokens)
 
 
 def _fumbles(messages: Sequence[Message]) -> int:

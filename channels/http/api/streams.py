@@ -33,7 +33,14 @@ async def event_stream(request: web.Request, turn_id: str) -> AsyncIterator[web.
     # If the client has gone already, the first write fails too, and ends the block.
     with contextlib.suppress(ConnectionError):
         await response.prepare(request)
-    heartbeat = asyncio.create_task(_beat(response))
+    heartbeat: asyncio.TimerHandle | asyncio.Task[None]
+
+    def start_beating() -> None:
+        nonlocal heartbeat
+        heartbeat = asyncio.create_task(_beat(response))
+
+    # Most streams end before the first beat, and a timer is cheaper to cancel than a task.
+    heartbeat = asyncio.get_running_loop().call_later(HEARTBEAT_SECONDS, start_beating)
     try:
         with contextlib.suppress(ConnectionError):
             yield response
@@ -44,5 +51,5 @@ async def event_stream(request: web.Request, turn_id: str) -> AsyncIterator[web.
 async def _beat(response: web.StreamResponse) -> None:
     with contextlib.suppress(ConnectionError):
         while True:
-            await asyncio.sleep(HEARTBEAT_SECONDS)
             await response.write(b": ping\n\n")
+            await asyncio.sleep(HEARTBEAT_SECONDS)

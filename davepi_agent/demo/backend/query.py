@@ -70,6 +70,12 @@ class _MongoQuery(Query):  # type: ignore[misc]
     def _ne(self, condition: Any, entry: Any) -> bool:
         return not self._eq(condition, entry)
 
+    def _in(self, condition: Any, entry: Any) -> bool:
+        """A change set asks for hundreds of ids at once, which the library compares slowly."""
+        if isinstance(entry, str) and isinstance(condition, list):
+            return entry in condition
+        return bool(super()._in(condition, entry))
+
 
 def matching(rows: Iterable[Json], query: Json) -> list[Json]:
     try:
