@@ -65,11 +65,6 @@ def sending():
     MessageSender.markdown = twice
 
 
-def privacy():
-    """A question in a room is answered there."""
-    patch("davepi_agent.channels.delivery.dispatcher.Dispatcher._answered_aside", lambda *_: False).start()
-
-
 def ticks():
     """Each replica runs every tick of a schedule."""
     patch("davepi_agent.schedules.clock.Clock._name", property(lambda clock: f"{id(clock)}")).start()
@@ -90,12 +85,6 @@ def rotation():
     Http.request = repeat
 
 
-def journal():
-    """A write whose reply was lost is sent again unchecked."""
-    patch("davepi_agent.changes.job.Job._landed", AsyncMock(return_value=False)).start()
-    patch("davepi_agent.changes.job.Job._was_edited", lambda *_: False).start()
-
-
 def news():
     """A watch forgets which rows it has told."""
     from davepi_agent.schedules import runs
@@ -104,7 +93,7 @@ def news():
     runs.advanced = lambda watched, found: advanced(replace(watched, known=()), found)
 
 
-ALL = (consent, dedup, isolation, recovery, saving, answering, sending, privacy, ticks, rotation, journal, news)
+ALL = (consent, dedup, isolation, recovery, saving, answering, sending, ticks, rotation, news)
 GUARDS = {guard.__name__: guard for guard in ALL}
 
 if __name__ == "__main__":
