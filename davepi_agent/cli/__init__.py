@@ -24,7 +24,7 @@ def main(context: click.Context) -> None:
     Settings come from the environment and .env.
     """
     # A collection pauses every stream, so young ones stay small and full ones rare. Turns make few cycles.
-    gc.set_threshold(5000, 0, 150)
+    gc.set_threshold(4000, 0, 250)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # Redirected output on Windows would be in a code page that lacks most of the world's letters.

@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # By then the SDKs are loaded, and the collector need never look at their objects again.
 WARM_SECONDS = 5
+# After this many, a full collection is made at the next idle moment.
+YOUNG_COLLECTIONS = 20
 
 
 async def serve() -> None:
@@ -38,11 +40,19 @@ async def start(app: App) -> asyncio.Event:
 
     for number in STOP_SIGNALS:
         signal.signal(number, on_signal)
-    loop.call_later(WARM_SECONDS, _start_collecting)
+    loop.call_later(WARM_SECONDS, _start_collecting, app)
     await app.start()
     return stopping
 
 
-def _start_collecting() -> None:
+def _start_collecting(app: App) -> None:
     gc.freeze()
     gc.enable()
+    _collect_while_idle(app)
+
+
+def _collect_while_idle(app: App) -> None:
+    """Left to itself, a full collection comes in the middle of a burst, when it takes longest and pauses the most."""
+    if not app.agent.running and gc.get_count()[2] >= YOUNG_COLLECTIONS:
+        gc.collect()
+    asyncio.get_running_loop().call_later(1, _collect_while_idle, app)
