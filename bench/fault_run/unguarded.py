@@ -40,7 +40,7 @@ def saving():
 
 def answering():
     """Every fourth request to the model fails."""
-    from davepi_agent.engine.quotas import MeteredModel
+    from davepi_agent.engine.spending.quotas import MeteredModel
 
     respond, calls = MeteredModel.respond, itertools.count()
 

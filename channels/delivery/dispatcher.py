@@ -15,7 +15,7 @@ from davepi_agent.core.events import Done, Failed
 from davepi_agent.core.parts import text_of
 from davepi_agent.core.requests import ConversationRef, TurnRequest
 from davepi_agent.core.settings import EnvSettings, Lowercase
-from davepi_agent.core.store import key
+from davepi_agent.core.storage.store import key
 from davepi_agent.core.writes import typed_code
 from davepi_agent.render.tables import clip
 

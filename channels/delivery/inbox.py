@@ -11,12 +11,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.concurrency.leases import holding, through_outage
 from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.errors import LeaseLost, Unavailable
 from davepi_agent.core.requests import ConversationRef
-from davepi_agent.core.store import Store, key
+from davepi_agent.core.storage.codec import decode, encode
+from davepi_agent.core.storage.store import Store, key
 
 from .commands import stands_alone
 from .incoming import Incoming

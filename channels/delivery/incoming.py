@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass, replace
 
 from davepi_agent.core.channel import Destination
-from davepi_agent.core.codec import compact
 from davepi_agent.core.parts import Quote
 from davepi_agent.core.requests import MAX_FILES, MAX_TEXT_LENGTH
+from davepi_agent.core.storage.codec import compact
 
 # A recent message is known by its id, but an edit of an old one would have it answered a second time.
 EDIT_SECONDS = 86_400

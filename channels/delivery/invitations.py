@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from davepi_agent.core.callers import Linked, Sender
-from davepi_agent.core.codec import decode, encode
+from davepi_agent.core.storage.codec import decode, encode
 
 from .errors import PlatformError
 from .incoming import Incoming

@@ -12,7 +12,7 @@ from davepi_agent.core.model import Usage
 from davepi_agent.core.parts import escaped
 from davepi_agent.core.requests import ConversationRef
 from davepi_agent.core.schedules import RECEIPT_SECONDS, Place, Post, Postponed
-from davepi_agent.core.store import key
+from davepi_agent.core.storage.store import key
 
 from .errors import PlatformError, Throttled, Unreachable
 from .incoming import Incoming

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.concurrency.leases import Lease, holding
 from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.errors import AgentError, LeaseLost, NotFound, Unavailable
-from davepi_agent.core.store import key
+from davepi_agent.core.storage.codec import decode, encode
+from davepi_agent.core.storage.store import key
 from davepi_agent.core.writes import NOT_APPROVED, Card, Outcome
 from davepi_agent.render.splitting import utf16_length
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.channel import Host
-from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.conversations import Rating
 from davepi_agent.core.errors import AgentError, NotFound, Unavailable
 from davepi_agent.core.messages import DialogueLine
 from davepi_agent.core.requests import ConversationRef
-from davepi_agent.core.store import key
+from davepi_agent.core.storage.codec import decode, encode
+from davepi_agent.core.storage.store import key
 from davepi_agent.render import evidence
 
 from .sender import MessageSender

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.errors import InvalidRequest, NotFound
 from davepi_agent.core.events import Done, Event, Rendered
 from davepi_agent.core.messages import DialogueLine
 from davepi_agent.core.parts import File, Quote
 from davepi_agent.core.requests import MAX_FILES, ConversationRef, Upload, require_size
-from davepi_agent.core.store import key
+from davepi_agent.core.storage.codec import decode, encode
+from davepi_agent.core.storage.store import key
 from davepi_agent.core.visuals import Chart
 from davepi_agent.render.evidence import without_footer
 from davepi_agent.render.markdown import plain

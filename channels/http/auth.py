@@ -11,7 +11,7 @@ from davepi_agent.core.channel import Host
 from davepi_agent.core.concurrency.rate_limits import spend
 from davepi_agent.core.errors import NotAllowed, Unlinked
 from davepi_agent.core.requests import VISITORS_PER_ADDRESS
-from davepi_agent.core.store import key
+from davepi_agent.core.storage.store import key
 
 from .people import TokenHolders
 from .responses import LinkNeeded, Unauthorized

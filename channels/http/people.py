@@ -7,8 +7,8 @@ from aiohttp import web
 from davepi_agent.core.callers import Sender
 from davepi_agent.core.errors import InvalidRequest, NotAllowed
 from davepi_agent.core.network import is_loopback
-from davepi_agent.core.personal_tokens import OPERATOR_ID, PREFIX, PersonalToken, PersonalTokens, person_id
-from davepi_agent.core.store import Store
+from davepi_agent.core.storage.personal_tokens import OPERATOR_ID, PREFIX, PersonalToken, PersonalTokens, person_id
+from davepi_agent.core.storage.store import Store
 
 from .responses import Unauthorized
 from .settings import HttpSettings, host_name

@@ -9,9 +9,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from davepi_agent.core.codec import Json
 from davepi_agent.core.errors import AgentError, InvalidRequest, NotFound, RateLimited, Unlinked
-from davepi_agent.core.validation import problems
+from davepi_agent.core.problems import problems
+from davepi_agent.core.storage.codec import Json
 
 log = logging.getLogger(__name__)
 

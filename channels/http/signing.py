@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import orjson
 
-from davepi_agent.core.store import Store, key
+from davepi_agent.core.storage.store import Store, key
 
 LIFETIME_SECONDS = 30 * 86_400
 

@@ -12,12 +12,12 @@ from pydantic import BaseModel, Field, ValidationError
 
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.channel import Host
-from davepi_agent.core.codec import JsonObject, compact
 from davepi_agent.core.errors import AgentError, InvalidRequest, NotAllowed, NotFound
 from davepi_agent.core.events import ChangeSetShown, Event, Failed, Token, ToolReturned
 from davepi_agent.core.messages import ToolCall
+from davepi_agent.core.problems import problems
 from davepi_agent.core.requests import ConversationRef, TurnRequest
-from davepi_agent.core.validation import problems
+from davepi_agent.core.storage.codec import JsonObject, compact
 from davepi_agent.core.visuals import Table, Visual
 from davepi_agent.core.writes import Card, typed_code
 from davepi_agent.render.answers import MarkdownAnswer, markdown_table, outcome

@@ -17,8 +17,8 @@ from pydantic import ValidationError
 
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.channel import Host
-from davepi_agent.core.codec import compact, decode
 from davepi_agent.core.errors import AgentError, BackendError, InvalidRequest
+from davepi_agent.core.storage.codec import compact, decode
 from davepi_agent.core.tools import Offer
 from davepi_agent.core.writes import Card
 

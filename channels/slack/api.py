@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import aiohttp
 from pydantic import SecretStr
 
-from davepi_agent.core.codec import Json
 from davepi_agent.core.concurrency.tasks import import_late
 from davepi_agent.core.network import proxy_for, why_unreachable
+from davepi_agent.core.storage.codec import Json
 
 from ..delivery import PlatformError, Refused, Throttled, TooLong, Undeliverable, Unreachable
 from ..delivery.downloads import fetch_file

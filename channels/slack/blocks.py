@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from davepi_agent.core.codec import JsonObject
+from davepi_agent.core.storage.codec import JsonObject
 from davepi_agent.core.visuals import Chart, Column, Table
 from davepi_agent.render.cells import format_cell, is_number, is_numeric
 from davepi_agent.render.tables import MAX_CELL_WIDTH, clip

@@ -13,8 +13,8 @@ from slack_bolt.authorization import AuthorizeResult
 from slack_sdk.signature import SignatureVerifier
 from slack_sdk.web.async_client import AsyncWebClient
 
-from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.errors import AgentError
+from davepi_agent.core.storage.codec import JsonObject
 
 from ..delivery import Unreachable
 from . import blocks

@@ -10,8 +10,8 @@ from functools import partial
 from pydantic import SecretStr
 
 from davepi_agent.core.channel import Check, Destination, Health, Host
-from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.concurrency.tasks import import_late
+from davepi_agent.core.storage.codec import JsonObject
 
 from ..delivery import (
     Attachment,

@@ -1,7 +1,7 @@
 """What a Slack message shows, as text and files: a person's, another app's or the bot's own."""
 
-from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.parts import Quote
+from davepi_agent.core.storage.codec import Json, JsonObject
 from davepi_agent.render.markdown import plain
 
 from ..delivery import Attachment

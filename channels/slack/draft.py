@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from aiolimiter import AsyncLimiter
 
 from davepi_agent.core.channel import Destination
-from davepi_agent.core.codec import Json, JsonObject
+from davepi_agent.core.storage.codec import Json, JsonObject
 
 from ..delivery import PlatformError, Refused, Unreachable
 from .api import SlackApi

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from davepi_agent.core.channel import Destination
-from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.parts import Quote
+from davepi_agent.core.storage.codec import JsonObject
 
 from ..delivery import Incoming
 from ..delivery.incoming import EDIT_SECONDS

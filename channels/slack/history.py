@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.parts import text_of
+from davepi_agent.core.storage.codec import JsonObject
 
 from ..delivery import Attachment, Earlier, Incoming, Refused
 from ..delivery.incoming import label

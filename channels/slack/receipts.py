@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from davepi_agent.core.codec import JsonObject
+from davepi_agent.core.storage.codec import JsonObject
 
 from ..delivery import Refused
 from .api import SlackApi

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from davepi_agent.core.codec import JsonObject
+from davepi_agent.core.storage.codec import JsonObject
 from davepi_agent.core.visuals import Chart, Table
 from davepi_agent.render.markdown import plain
 from davepi_agent.render.tables import clip

@@ -14,8 +14,8 @@ from telegram import Bot, error
 from telegram.request import BaseRequest, RequestData
 from telegram.warnings import PTBDeprecationWarning
 
-from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.network import proxy_for, why_unreachable
+from davepi_agent.core.storage.codec import JsonObject
 
 from ..delivery import Refused, Throttled, TooLong, Undeliverable, Unreachable
 from ..delivery.downloads import fetch_file

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from davepi_agent.core.codec import Json, JsonObject
+from davepi_agent.core.storage.codec import Json, JsonObject
 
 from ..delivery import Attachment
 

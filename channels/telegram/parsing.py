@@ -5,8 +5,8 @@ import re
 from cachetools import TTLCache
 from telegram import User
 
-from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.parts import Quote
+from davepi_agent.core.storage.codec import JsonObject
 from davepi_agent.render.splitting import utf16_length
 
 from ..delivery import Attachment, Incoming

@@ -9,10 +9,10 @@ from collections import defaultdict
 from telegram import CallbackQuery, User
 
 from davepi_agent.core.channel import Health
-from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.concurrency.leases import holding, is_held
 from davepi_agent.core.concurrency.tasks import together
 from davepi_agent.core.errors import AgentError
+from davepi_agent.core.storage.codec import JsonObject
 
 from ..delivery import ChatChannel, Incoming, PlatformError, Throttled
 from .api import Api, translated

@@ -13,11 +13,11 @@ from prompt_toolkit import PromptSession
 
 from davepi_agent.core.callers import AT_THE_TERMINAL, Caller
 from davepi_agent.core.channel import Channel, Health, Host
-from davepi_agent.core.codec import JsonObject, compact
 from davepi_agent.core.errors import AgentError, NotFound, Unlinked
 from davepi_agent.core.events import ApprovalRequested, Done, Event, Failed, Rendered, ToolCalled
 from davepi_agent.core.parts import Evidence
 from davepi_agent.core.requests import ConversationRef, TurnRequest, Upload
+from davepi_agent.core.storage.codec import JsonObject, compact
 from davepi_agent.render.evidence import fields
 from davepi_agent.render.payloads import payload
 

@@ -6,9 +6,9 @@ from urllib.parse import quote
 import aiohttp
 from pydantic import SecretStr
 
-from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.network import proxy_for, why_unreachable
 from davepi_agent.core.requests import require_size
+from davepi_agent.core.storage.codec import Json, JsonObject
 
 from ..delivery import PlatformError, Refused, Throttled, Undeliverable, Unreachable
 from ..delivery.downloads import fetch_file

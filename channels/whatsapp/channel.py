@@ -14,7 +14,7 @@ from davepi_agent.core.errors import ConfigError, Unavailable
 from davepi_agent.core.parts import Quote, text_of
 from davepi_agent.core.requests import ConversationRef
 from davepi_agent.core.schedules import Place
-from davepi_agent.core.store import key
+from davepi_agent.core.storage.store import key
 
 from ..delivery import (
     Attachment,

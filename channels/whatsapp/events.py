@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from davepi_agent.core.codec import JsonObject, compact
 from davepi_agent.core.parts import Quote
+from davepi_agent.core.storage.codec import JsonObject, compact
 
 from ..delivery import Attachment, Incoming
 

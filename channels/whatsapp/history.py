@@ -4,10 +4,10 @@ import contextlib
 from dataclasses import dataclass
 
 from davepi_agent.core.channel import Host
-from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.errors import Unavailable
 from davepi_agent.core.parts import Quote
-from davepi_agent.core.store import key
+from davepi_agent.core.storage.codec import decode, encode
+from davepi_agent.core.storage.store import key
 
 from ..delivery import Attachment
 

@@ -1,7 +1,7 @@
 """One answer on WhatsApp, where a message cannot be edited and so is sent only when it is whole."""
 
-from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.parts import Quote
+from davepi_agent.core.storage.codec import JsonObject
 from davepi_agent.render.splitting import utf16_length
 from davepi_agent.render.tables import clip
 from davepi_agent.render.xlsx import XLSX_TYPE

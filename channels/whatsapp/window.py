@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import orjson
 
 from davepi_agent.core.channel import Host
-from davepi_agent.core.codec import JsonObject, encode
 from davepi_agent.core.schedules import Postponed
-from davepi_agent.core.store import key
+from davepi_agent.core.storage.codec import JsonObject, encode
+from davepi_agent.core.storage.store import key
 
 from ..delivery import PlatformError
 from .api import CloudApi, WindowClosed

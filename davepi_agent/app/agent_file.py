@@ -8,8 +8,8 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import Field, ValidationError, model_validator
 
 from davepi_agent.core.errors import ConfigError
+from davepi_agent.core.problems import Problem, problems
 from davepi_agent.core.settings import FileEntry, Lowercase, NonEmpty, ToolPatterns, read_text
-from davepi_agent.core.validation import Problem, problems
 from davepi_agent.davepi.records.columns import FieldEntry
 from davepi_agent.providers.settings import Provider
 from davepi_agent.schedules.entries import Schedule

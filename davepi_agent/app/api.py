@@ -12,7 +12,6 @@ from typing import Any, Literal, Self, TypedDict, Unpack
 from pydantic import ValidationError
 
 from davepi_agent.core.callers import Caller, Sender
-from davepi_agent.core.codec import JsonObject, adapter
 from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.errors import InvalidRequest, NotFound, TurnFailed, Unlinked
 from davepi_agent.core.events import ApprovalRequested, Done, Event, Failed
@@ -20,6 +19,7 @@ from davepi_agent.core.messages import DialogueLine
 from davepi_agent.core.model import Model, Usage
 from davepi_agent.core.requests import ConversationRef, TurnRequest, Upload
 from davepi_agent.core.sources import Source
+from davepi_agent.core.storage.codec import JsonObject, adapter
 from davepi_agent.schedules.entries import SkillJob
 from davepi_agent.schedules.job import ScheduledSkill
 from davepi_agent.tools.functions import Function

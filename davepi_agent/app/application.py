@@ -12,15 +12,15 @@ from zoneinfo import ZoneInfo
 from davepi_agent.core.agent import reading_as
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.channel import Branding, Channel, Check, Checker, Host
-from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.conversations import Profiles
 from davepi_agent.core.errors import ConfigError
 from davepi_agent.core.model import Model, UsageReport
 from davepi_agent.core.settings import S
+from davepi_agent.core.storage.codec import JsonObject
 from davepi_agent.data.datasets import Dataset
-from davepi_agent.engine.quotas import QuotaSettings
 from davepi_agent.engine.retention import apply_retention
+from davepi_agent.engine.spending.quotas import QuotaSettings
 from davepi_agent.schedules.clock import SkillClock
 from davepi_agent.schedules.entries import Schedule, SkillJob
 from davepi_agent.schedules.job import ScheduledSkill

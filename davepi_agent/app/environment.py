@@ -15,8 +15,8 @@ from pydantic import (
 )
 
 from davepi_agent.core.errors import ConfigError
+from davepi_agent.core.problems import Problem, problems
 from davepi_agent.core.settings import EnvSettings, S
-from davepi_agent.core.validation import Problem, problems
 
 from .env_file import export_for_libraries, read_env_file
 

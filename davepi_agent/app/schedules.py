@@ -2,7 +2,7 @@
 
 from contextlib import AsyncExitStack
 
-from davepi_agent.core.store import Store
+from davepi_agent.core.storage.store import Store
 from davepi_agent.data.tables import Tables
 from davepi_agent.davepi.connection import DavepiConnection
 from davepi_agent.engine.conversations import StoredConversations

@@ -10,11 +10,11 @@ from opentelemetry import trace
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import Json
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.events import ApprovalSettled, Done, Failed, Token
 from davepi_agent.core.messages import ToolCall
 from davepi_agent.core.model import Model, ModelReply, ModelRequest, Usage, usage_before
+from davepi_agent.core.storage.codec import Json
 from davepi_agent.core.tools import Offer, Toolset
 from davepi_agent.core.writes import Change
 from davepi_agent.engine.turn import Turn

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from davepi_agent.core.model import UsageReport
 from davepi_agent.davepi.connection import DavepiConnection
-from davepi_agent.engine.usage import UsageLog
+from davepi_agent.engine.spending.usage import UsageLog
 
 
 async def usage_report(log: UsageLog, days: int, davepi: DavepiConnection | None, limit: int | None) -> UsageReport:

@@ -11,7 +11,7 @@ from davepi_agent.core.channel import ChartRenderer, Checker
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import ConfigError
 from davepi_agent.core.model import Model
-from davepi_agent.core.store import Store
+from davepi_agent.core.storage.store import Store
 from davepi_agent.core.tools import Toolset
 from davepi_agent.data.tables import Tables
 from davepi_agent.davepi.client.writes import FileBody
@@ -21,9 +21,9 @@ from davepi_agent.davepi.identity.access import ServiceAccess
 from davepi_agent.engine.agent import AgentEngine
 from davepi_agent.engine.conversations import StoredConversations
 from davepi_agent.engine.prompt import INSTRUCTIONS
-from davepi_agent.engine.quotas import MeteredModel, Quotas, QuotaSettings
 from davepi_agent.engine.run import Dependencies
-from davepi_agent.engine.usage import UsageLog
+from davepi_agent.engine.spending.quotas import MeteredModel, Quotas, QuotaSettings
+from davepi_agent.engine.spending.usage import UsageLog
 from davepi_agent.files.intake import FileIntake
 from davepi_agent.files.settings import FileSettings
 from davepi_agent.files.transcription import check_transcription
@@ -41,9 +41,9 @@ from davepi_agent.tools.metered import Metered
 
 from .agent_file import AgentFile, SpecialistEntry
 from .change_sets import with_change_sets
-from .checks import PatternCheck, check_model, check_store
 from .data_tools import sheet_table, with_data_tools
-from .definitions import check_definitions
+from .definition_checks import check_definitions
+from .doctor import PatternCheck, check_model, check_store
 from .environment import Environment
 from .models import Models
 from .schedules import build_schedules

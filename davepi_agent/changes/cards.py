@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from davepi_agent.core.codec import JsonObject
+from davepi_agent.core.storage.codec import JsonObject
 from davepi_agent.core.visuals import Column
 from davepi_agent.core.writes import OUTCOME_WORDS, Card, CardEntry, Change, ChangeOutcome, FieldChange, Passage
 from davepi_agent.render.csv import csv_value, to_csv

@@ -10,7 +10,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from davepi_agent.core.codec import Json
 from davepi_agent.core.concurrency.leases import Lease, through_outage
 from davepi_agent.core.concurrency.tasks import at_most, together
 from davepi_agent.core.errors import (
@@ -23,6 +22,7 @@ from davepi_agent.core.errors import (
     ToolError,
     Unlinked,
 )
+from davepi_agent.core.storage.codec import Json
 from davepi_agent.core.writes import Change
 
 from .cards import with_results

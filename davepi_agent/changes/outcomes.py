@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from davepi_agent.core.codec import Json, JsonObject, compact
+from davepi_agent.core.storage.codec import Json, JsonObject, compact
 from davepi_agent.core.writes import OUTCOME_WORDS, Card, SetState, WriteRecord
 
 from .sets import ChangeSet, Step, StepResult

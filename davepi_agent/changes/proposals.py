@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
 
 from davepi_agent.core import errors
-from davepi_agent.core.codec import compact
 from davepi_agent.core.concurrency.budgets import StorageLimit, deadline_paused
 from davepi_agent.core.concurrency.leases import LEASE_SECONDS
 from davepi_agent.core.concurrency.tasks import at_most
@@ -25,6 +24,7 @@ from davepi_agent.core.events import (
     ToolReturned,
 )
 from davepi_agent.core.messages import result_text
+from davepi_agent.core.storage.codec import compact
 from davepi_agent.core.writes import USED_CODE, Card, Change, FieldChange, Outcome, ProposedWrite, fenced
 
 from .cards import summary, with_results

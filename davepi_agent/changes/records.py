@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.errors import BackendError
+from davepi_agent.core.storage.codec import JsonObject
 
 from .sets import RecordEdit, Step
 

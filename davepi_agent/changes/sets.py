@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.requests import ConversationRef, TurnRequest
+from davepi_agent.core.storage.codec import Json, JsonObject
 from davepi_agent.core.visuals import Column
 from davepi_agent.core.writes import Card, Change, ChangeOutcome
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.concurrency.tasks import together
 from davepi_agent.core.errors import NotFound
-from davepi_agent.core.store import Fence, Store, key
+from davepi_agent.core.storage.codec import decode, encode
+from davepi_agent.core.storage.store import Fence, Store, key
 from davepi_agent.core.writes import CODE_ALPHABETS, Outcome
 
 from .sets import ChangeSet, Step, StepResult

@@ -11,11 +11,11 @@ from zoneinfo import available_timezones
 import click
 from pydantic import ValidationError
 
-from davepi_agent.core.codec import adapter
 from davepi_agent.core.errors import InvalidRequest
-from davepi_agent.core.personal_tokens import person_id
+from davepi_agent.core.problems import problems
 from davepi_agent.core.settings import BaseUrl
-from davepi_agent.core.validation import problems
+from davepi_agent.core.storage.codec import adapter
+from davepi_agent.core.storage.personal_tokens import person_id
 from davepi_agent.davepi.settings import BackendUrl
 
 from .running import run

@@ -10,7 +10,7 @@ import click
 from .running import run
 
 if TYPE_CHECKING:
-    from davepi_agent.core.personal_tokens import PersonalTokens
+    from davepi_agent.core.storage.personal_tokens import PersonalTokens
 
 
 @click.group()
@@ -45,7 +45,7 @@ async def _stored() -> AsyncIterator["PersonalTokens"]:
     from davepi_agent.app.environment import Environment
     from davepi_agent.app.settings import Settings
     from davepi_agent.core.errors import ConfigError
-    from davepi_agent.core.personal_tokens import PersonalTokens
+    from davepi_agent.core.storage.personal_tokens import PersonalTokens
     from davepi_agent.stores import open_store
 
     url = Environment().read(Settings).store_url.get_secret_value()

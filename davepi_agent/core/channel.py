@@ -13,14 +13,14 @@ from typing import Literal, Protocol, runtime_checkable
 
 from .agent import AgentService
 from .callers import Access, Caller, Linking, Sender
-from .codec import JsonObject
 from .conversations import Exports, Profiles
 from .errors import ConfigError
 from .events import Event
 from .model import UsageReport
 from .schedules import Schedules
 from .settings import S
-from .store import Store
+from .storage.codec import JsonObject
+from .storage.store import Store
 from .visuals import Chart
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from .callers import Caller
-from .codec import JsonObject
 from .messages import DialogueLine
 from .parts import Evidence, Part
 from .requests import ConversationRef, Upload
 from .schedules import Post
-from .store import key
+from .storage.codec import JsonObject
+from .storage.store import key
 from .visuals import Column
 
 PREVIEW_LENGTH = 120

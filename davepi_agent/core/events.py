@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from .codec import Json, JsonObject
 from .messages import result_text
 from .model import Usage
 from .parts import Evidence
+from .storage.codec import Json, JsonObject
 from .visuals import Visual
 from .writes import Card, Outcome, ProposedWrite, WriteRecord
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
-from .codec import Json, JsonObject, compact
 from .parts import Evidence, File, Part, Text, text_of
+from .storage.codec import Json, JsonObject, compact
 from .visuals import Visual
 
 

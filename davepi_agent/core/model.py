@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import Protocol
 
-from .codec import JsonObject
 from .messages import AssistantMessage, Message
+from .storage.codec import JsonObject
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from .codec import compact
 from .sources import Source
+from .storage.codec import compact
 from .visuals import Chart, Table
 
 

@@ -11,7 +11,7 @@ from .callers import Caller
 from .errors import InvalidRequest
 from .messages import DialogueLine, ToolCall
 from .parts import File, Part, Text
-from .store import key
+from .storage.store import key
 
 MAX_TEXT_LENGTH = 100_000
 MAX_VISITOR_TEXT_LENGTH = 4000

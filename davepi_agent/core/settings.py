@@ -7,8 +7,8 @@ from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, HttpUrl, SecretStr, field_validator
 
-from .codec import adapter
 from .errors import ConfigError
+from .storage.codec import adapter
 
 
 class EnvSettings(BaseModel):

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from .callers import Caller
-from .codec import Json, JsonObject
 from .context import TurnContext
 from .messages import ToolCall, ToolResult
 from .model import ToolDefinition
+from .storage.codec import Json, JsonObject
 from .writes import Change, FieldChange
 
 # The agent's own tools. No other source of tools may take one of these names.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from .codec import JsonObject
+from .storage.codec import JsonObject
 
 Period = Literal["", "year", "month", "week", "day", "hour", "minute"]
 Step = Literal["", "year", "quarter", "month", "week", "day", "hour", "minute"]

@@ -6,7 +6,7 @@ from dataclasses import field as default
 from typing import Literal, Protocol
 
 from .callers import Caller
-from .codec import Json, JsonObject, compact
+from .storage.codec import Json, JsonObject, compact
 
 # "abandoned": the listener left a turn that nobody can come back to.
 Outcome = Literal["approved", "rejected", "timeout", "stopped", "abandoned"]

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Literal
 from zoneinfo import ZoneInfo
 
-from davepi_agent.core.codec import Json, JsonObject
+from davepi_agent.core.storage.codec import Json, JsonObject
 from davepi_agent.core.visuals import Column, Period, Step
 from davepi_agent.render.cells import format_cell, is_number, is_numeric, read_date
 

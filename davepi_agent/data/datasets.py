@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Self
 
-from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.errors import ToolError
 from davepi_agent.core.sources import Reading, Source
+from davepi_agent.core.storage.codec import Json, JsonObject
 from davepi_agent.core.visuals import Column
 from davepi_agent.render.cells import exact_number, heading, is_number, read_date
 

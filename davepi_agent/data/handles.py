@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 
 import orjson
 
-from davepi_agent.core.codec import adapter, encode
 from davepi_agent.core.concurrency.budgets import StorageLimit
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import ToolError
 from davepi_agent.core.messages import ToolCall
 from davepi_agent.core.sources import Source
+from davepi_agent.core.storage.codec import adapter, encode
 from davepi_agent.core.visuals import Column
 from davepi_agent.engine.conversations import StoredConversations
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Literal
 
-from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.errors import ToolError
+from davepi_agent.core.storage.codec import JsonObject
 from davepi_agent.core.visuals import Chart, Column, Series
 from davepi_agent.render.cells import currency_of, is_number
 

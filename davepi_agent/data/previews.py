@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from itertools import islice
 
-from davepi_agent.core.codec import Json, JsonObject, compact, encode
+from davepi_agent.core.storage.codec import Json, JsonObject, compact, encode
 from davepi_agent.core.visuals import Column
 
 from .datasets import Dataset

@@ -10,10 +10,10 @@ import time
 from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections.abc import Iterable, Iterator, Sequence
 
-from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.errors import ToolError
 from davepi_agent.core.settings import WORKER_VARIABLES, inherited
+from davepi_agent.core.storage.codec import decode, encode
 
 from .rows import PIECE_BYTES, Rows
 from .sql.messages import LENGTH, PLAN, RUN, QueryJob, QueryReply

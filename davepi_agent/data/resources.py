@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.messages import ToolCall
+from davepi_agent.core.storage.codec import JsonObject
 
 from .datasets import Dataset
 from .sql.messages import Shape

@@ -10,8 +10,8 @@ from typing import IO
 
 import orjson
 
-from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.errors import ToolError
+from davepi_agent.core.storage.codec import JsonObject
 
 PIECE_BYTES = 1_000_000
 

@@ -7,13 +7,13 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
-from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.concurrency.budgets import largest_result
 from davepi_agent.core.concurrency.tasks import together
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import ToolError
 from davepi_agent.core.events import Status
 from davepi_agent.core.sources import Source
+from davepi_agent.core.storage.codec import JsonObject
 from davepi_agent.engine.conversations import StoredConversations
 
 from .datasets import Dataset, profile

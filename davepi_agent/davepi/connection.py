@@ -7,7 +7,7 @@ import logging
 from davepi_agent.core.callers import Access, Caller
 from davepi_agent.core.concurrency.tasks import Tasks, import_late
 from davepi_agent.core.errors import AgentError, BackendUnreachable
-from davepi_agent.core.store import Store
+from davepi_agent.core.storage.store import Store
 from davepi_agent.core.tools import Toolset
 from davepi_agent.engine.conversations import StoredConversations
 

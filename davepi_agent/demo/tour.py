@@ -7,9 +7,9 @@ from datetime import UTC, datetime, timedelta
 
 import orjson
 
-from davepi_agent.core.codec import Json
 from davepi_agent.core.messages import AssistantMessage, Message, ToolCall, ToolResults, UserMessage
 from davepi_agent.core.model import ModelReply, ModelRequest
+from davepi_agent.core.storage.codec import Json
 
 NOTICE = (
     "No model is running: a script answers the suggested questions, using the real tools. To ask anything, put "

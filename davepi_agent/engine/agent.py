@@ -36,9 +36,9 @@ from davepi_agent.core.requests import (
 from davepi_agent.core.tools import Offer
 
 from . import relay
-from .quotas import Meter, Quotas
 from .run import Dependencies, Run
-from .running import marked_running, turn_id_for
+from .running_turns import marked_running, turn_id_for
+from .spending.quotas import Meter, Quotas
 from .turn import Turn, stop_topic, turn_topic, unheard_topic
 
 # Finished turns are kept for readers who come back, up to about this many bytes.

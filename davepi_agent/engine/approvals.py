@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import decode
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.messages import AssistantMessage, Message, ToolResult, ToolResults
 from davepi_agent.core.parts import ChangeSetPart
 from davepi_agent.core.requests import ConversationRef
-from davepi_agent.core.store import Store, key
+from davepi_agent.core.storage.codec import decode
+from davepi_agent.core.storage.store import Store, key
 from davepi_agent.core.writes import ChangeLog, ProposedWrite, fenced
 
 from .stored_format import Header

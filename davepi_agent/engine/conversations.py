@@ -10,7 +10,6 @@ from typing import Protocol
 from cachetools import LRUCache
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import encode
 from davepi_agent.core.concurrency.leases import Lease, holding
 from davepi_agent.core.concurrency.tasks import result_of, together
 from davepi_agent.core.conversations import PREVIEW_LENGTH, RunningTurn, Summary, export_key
@@ -19,14 +18,15 @@ from davepi_agent.core.messages import AssistantMessage, DialogueLine, Message, 
 from davepi_agent.core.parts import text_of
 from davepi_agent.core.requests import ConversationRef
 from davepi_agent.core.schedules import RECEIPT_SECONDS, Post
-from davepi_agent.core.store import Fence, Store, key
+from davepi_agent.core.storage.codec import encode
+from davepi_agent.core.storage.store import Fence, Store, key
 from davepi_agent.core.visuals import Table
 
 from .approvals import open_cards, with_open_cards
 from .feedback import StoredFeedback
 from .file_store import FileStore, sent_elsewhere
 from .posts import is_among, messages_of
-from .running import running_turn
+from .running_turns import running_turn
 from .stored_format import Header, decode_header, decode_message, encode_message
 from .transcript import Transcript, latest_turns
 

@@ -4,14 +4,14 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
-from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.concurrency.tasks import together
 from davepi_agent.core.conversations import COMMENT_LENGTH, Feedback, Rating
 from davepi_agent.core.errors import InvalidRequest, NotFound
 from davepi_agent.core.messages import DialogueLine
 from davepi_agent.core.parts import Evidence, File, Part, Text
 from davepi_agent.core.requests import ConversationRef
-from davepi_agent.core.store import Store, key
+from davepi_agent.core.storage.codec import decode, encode
+from davepi_agent.core.storage.store import Store, key
 from davepi_agent.core.visuals import Visual
 
 SHARED_LENGTH = 8000

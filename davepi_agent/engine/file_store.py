@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.errors import InvalidRequest, NotAllowed, NotFound
 from davepi_agent.core.parts import File, Part
 from davepi_agent.core.requests import MAX_FILES, ConversationRef, Upload, require_size
-from davepi_agent.core.store import Store, key
+from davepi_agent.core.storage.codec import decode, encode
+from davepi_agent.core.storage.store import Store, key
 
 # Bytes are stored in pieces, a few in each call, so that no call holds up the store for long.
 PIECE_BYTES, PIECES_AT_ONCE = 2**19, 8

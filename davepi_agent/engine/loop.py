@@ -23,8 +23,8 @@ from davepi_agent.figures.evidence import evidence_for
 from davepi_agent.figures.typed import typed_figures
 
 from .prompt import Prompt
-from .received import Intake
-from .recovery import shorter_histories
+from .received_files import Intake
+from .refused_history import shorter_histories
 from .transcript import BYTES_PER_TOKEN, Transcript
 
 SUM_UP = "The step limit is reached. Call no more tools: say what you found and what is left undone."

@@ -7,8 +7,8 @@ from functools import lru_cache
 from typing import Protocol
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import compact, encode
 from davepi_agent.core.model import ToolDefinition
+from davepi_agent.core.storage.codec import compact, encode
 from davepi_agent.core.tools import ToolPrompt
 
 INSTRUCTIONS = """\

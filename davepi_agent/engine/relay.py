@@ -6,12 +6,12 @@ import math
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
-from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.errors import NotFound, Unavailable
 from davepi_agent.core.events import Event, Failed
 from davepi_agent.core.feeds import Feed
 from davepi_agent.core.requests import TurnRequest
-from davepi_agent.core.store import Store
+from davepi_agent.core.storage.codec import decode, encode
+from davepi_agent.core.storage.store import Store
 
 from .stored_format import decode_event
 from .turn import Turn

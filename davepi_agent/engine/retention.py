@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 
 from davepi_agent.core.concurrency.leases import holding
 from davepi_agent.core.errors import LeaseLost, Unavailable
-from davepi_agent.core.store import Store
+from davepi_agent.core.storage.store import Store
 
 from .stored_format import decode_header
 

@@ -24,8 +24,8 @@ from .conversations import Conversation, StoredConversations
 from .direct import reply_plainly, run_call
 from .loop import Loop
 from .prompt import Prompt, Snapshot, Snapshots, build_prompt, turn_note
-from .received import Intake, Received, as_markdown
-from .recovery import NO_ANSWER
+from .received_files import Intake, Received, as_markdown
+from .refused_history import NO_ANSWER
 from .stored_format import Header
 from .transcript import Transcript
 from .turn import Turn

@@ -8,10 +8,10 @@ from typing import Annotated
 import orjson
 from pydantic import Field
 
-from davepi_agent.core.codec import JsonObject, adapter, encode
 from davepi_agent.core.events import Event
 from davepi_agent.core.messages import Message
-from davepi_agent.core.store import FORMAT_VERSION
+from davepi_agent.core.storage.codec import JsonObject, adapter, encode
+from davepi_agent.core.storage.store import FORMAT_VERSION
 
 # Leads each message, since one conversation can hold several formats. Those of format 1 have none.
 _MARK = b"%d" % FORMAT_VERSION

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 
-from davepi_agent.core.codec import encode
 from davepi_agent.core.messages import (
     AssistantMessage,
     Message,
@@ -13,6 +12,7 @@ from davepi_agent.core.messages import (
     dialogue,
 )
 from davepi_agent.core.parts import Evidence, Part
+from davepi_agent.core.storage.codec import encode
 
 # Fewer than usual, because JSON and ids take more tokens than prose.
 BYTES_PER_TOKEN = 3

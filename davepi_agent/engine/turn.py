@@ -9,7 +9,7 @@ from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.errors import AgentError, Cancelled, Unavailable
 from davepi_agent.core.feeds import Feed
 from davepi_agent.core.requests import ConversationRef, TurnRequest
-from davepi_agent.core.store import Store, key
+from davepi_agent.core.storage.store import Store, key
 
 UNHEARD_SECONDS = 15.0
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 
-from davepi_agent.core.codec import Json
+from davepi_agent.core.storage.codec import Json
 from davepi_agent.core.visuals import Table, Visual
 from davepi_agent.figures import words
 from davepi_agent.figures.numerals import Figure, figures_in

@@ -10,9 +10,9 @@ from typing import Literal
 import orjson
 from pydantic import ValidationError
 
-from davepi_agent.core.codec import decode
 from davepi_agent.core.errors import ConfigError
 from davepi_agent.core.settings import read_text
+from davepi_agent.core.storage.codec import decode
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,9 +11,9 @@ from functools import cached_property
 
 import orjson
 
-from davepi_agent.core.codec import Json, JsonObject, compact
 from davepi_agent.core.messages import ToolCall, ToolResult, UserMessage
 from davepi_agent.core.parts import UNCONFIRMED, Quote, Text, text_of
+from davepi_agent.core.storage.codec import Json, JsonObject, compact
 
 from .numerals import figures_in
 

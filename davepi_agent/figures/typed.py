@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from davepi_agent.core.codec import Json
 from davepi_agent.core.sources import Source
+from davepi_agent.core.storage.codec import Json
 from davepi_agent.core.visuals import Table, Visual
 
 # An amount written as text. A label such as "31-60 days" or "90+" is none.

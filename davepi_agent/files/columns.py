@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from typing import Any, Literal
 
-from davepi_agent.core.codec import Json, compact
+from davepi_agent.core.storage.codec import Json, compact
 from davepi_agent.core.visuals import Column
 
 from .dates import read_date

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.parts import FileKind
+from davepi_agent.core.storage.codec import JsonObject
 from davepi_agent.core.visuals import Column
 
 

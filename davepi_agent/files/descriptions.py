@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from davepi_agent.core.codec import compact
 from davepi_agent.core.parts import File, quoted
 from davepi_agent.core.requests import Upload
+from davepi_agent.core.storage.codec import compact
 from davepi_agent.data.previews import cut
 
 from .contents import Contents, Sheet

@@ -8,7 +8,6 @@ from pathlib import PurePosixPath
 
 import filetype
 
-from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import InvalidRequest, NotFound, ToolError
 from davepi_agent.core.events import Status
@@ -16,9 +15,10 @@ from davepi_agent.core.messages import Message, UserMessage
 from davepi_agent.core.model import Media, Model
 from davepi_agent.core.parts import File, Text
 from davepi_agent.core.requests import Upload, require_size
+from davepi_agent.core.storage.codec import decode, encode
 from davepi_agent.engine.conversations import StoredConversations
 from davepi_agent.engine.file_store import FileIndex, StoredFile
-from davepi_agent.engine.received import Received
+from davepi_agent.engine.received_files import Received
 
 from .contents import Contents, Sheet, Unreadable
 from .descriptions import Room, described, excerpt, heard, unread

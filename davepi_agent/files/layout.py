@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 
-from davepi_agent.core.codec import compact
+from davepi_agent.core.storage.codec import compact
 
 from .grids import Cell, Grid, as_text, require_room
 from .numbers import read_number

@@ -7,8 +7,8 @@ import logging
 import sys
 from asyncio.subprocess import DEVNULL, PIPE
 
-from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.settings import WORKER_VARIABLES, inherited
+from davepi_agent.core.storage.codec import decode, encode
 
 from .contents import Contents
 

@@ -19,9 +19,9 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.errors import ConfigError
-from davepi_agent.core.validation import Problem, problems
+from davepi_agent.core.problems import Problem, problems
+from davepi_agent.core.storage.codec import Json, JsonObject
 
 URL_SERVER = "mcp"
 

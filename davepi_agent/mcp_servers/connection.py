@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.concurrency.tasks import at_most, import_late
 from davepi_agent.core.errors import BackendError, BackendTimeout, BackendUnreachable, ToolError
+from davepi_agent.core.storage.codec import JsonObject
 from davepi_agent.core.tools import Tool
 
 from .config_file import ServerEntry

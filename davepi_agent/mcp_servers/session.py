@@ -14,10 +14,10 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError
 
-from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.errors import BackendError, BackendTimeout, BackendUnreachable, ToolError
 from davepi_agent.core.network import httpx_context, proxy_for, why_unreachable
 from davepi_agent.core.settings import NETWORK_VARIABLES, inherited
+from davepi_agent.core.storage.codec import JsonObject
 from davepi_agent.core.tools import Tool
 
 from .config_file import ServerEntry

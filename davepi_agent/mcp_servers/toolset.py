@@ -14,11 +14,11 @@ from pydantic import HttpUrl
 
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.channel import Check
-from davepi_agent.core.codec import Json, encode
 from davepi_agent.core.concurrency.tasks import Tasks, at_most
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import ToolError
 from davepi_agent.core.messages import ToolCall
+from davepi_agent.core.storage.codec import Json, encode
 from davepi_agent.core.tools import RESERVED_NAMES, Offer, Tool, Toolset
 from davepi_agent.core.writes import Change
 

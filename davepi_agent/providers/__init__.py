@@ -3,7 +3,7 @@
 from davepi_agent.core.model import Model
 
 from .anthropic import MessagesWire
-from .chat import ChatWire
+from .chat_completions import ChatWire
 from .llamacpp import LlamaCppModel
 from .managed import PROGRAMS, ManagedModel, is_managed
 from .ollama import OllamaModel

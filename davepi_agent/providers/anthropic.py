@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.messages import AssistantMessage, Message, ToolCall, UserMessage
 from davepi_agent.core.model import Media, Usage
+from davepi_agent.core.storage.codec import Json, JsonObject
 
 from .failures import Fault
 from .wire import (

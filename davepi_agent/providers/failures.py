@@ -7,8 +7,8 @@ from email.utils import parsedate_to_datetime
 
 import orjson
 
-from davepi_agent.core.codec import Json
 from davepi_agent.core.errors import ContextOverflow, ModelCutOff, ModelError, RequestRefused
+from davepi_agent.core.storage.codec import Json
 
 from .wire import refusal
 

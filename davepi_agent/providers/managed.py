@@ -7,16 +7,16 @@ import socket
 import tempfile
 from pathlib import Path
 
-from davepi_agent.core.codec import compact
 from davepi_agent.core.errors import ConfigError
+from davepi_agent.core.storage.codec import compact
 
-from .chat import ChatWire
+from .chat_completions import ChatWire
 from .endpoint import Endpoint
 from .failures import Fault
 from .llamacpp import LlamaCppModel
 from .presets import LOCAL_CONTEXT_TOKENS, model_of, usable_tokens
+from .processes.supervisor import Supervisor
 from .settings import ModelSettings
-from .supervisor import Supervisor
 
 PROBE_SECONDS = 5
 # For each provider: its program, how to install that, and the path that answers 200 once the model is loaded.

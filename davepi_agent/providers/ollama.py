@@ -9,7 +9,7 @@ import orjson
 
 from davepi_agent.core.errors import ContextOverflow
 
-from .chat import ChatWire
+from .chat_completions import ChatWire
 from .endpoint import Endpoint
 from .failures import Fault
 from .presets import usable_tokens

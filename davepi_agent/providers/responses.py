@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from davepi_agent.core.codec import Json, JsonObject, compact
 from davepi_agent.core.messages import AssistantMessage, ToolCall, UserMessage
 from davepi_agent.core.model import Media
+from davepi_agent.core.storage.codec import Json, JsonObject, compact
 
 from .failures import Fault
 from .wire import (

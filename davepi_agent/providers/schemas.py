@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import orjson
 
-from davepi_agent.core.codec import Json, JsonObject
+from davepi_agent.core.storage.codec import Json, JsonObject
 
 _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 # llama.cpp compiles schemas to a grammar. A large bound breaks that, and so do many patterns.

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import orjson
 from aiolimiter import AsyncLimiter
 
-from davepi_agent.core.codec import Json
 from davepi_agent.core.errors import ModelCutOff, ModelError, ModelTimeout
 from davepi_agent.core.messages import AssistantMessage, Message, ToolResults
 from davepi_agent.core.model import ModelReply, ModelRequest, Usage
+from davepi_agent.core.storage.codec import Json
 
 from .endpoint import Endpoint, SdkClient, connect
 from .failures import Fault, unreadable_calls

@@ -11,10 +11,10 @@ from typing import ClassVar
 import orjson
 from cachetools import LRUCache
 
-from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.errors import ModelCutOff, ModelError, ModelRefused
 from davepi_agent.core.messages import AssistantMessage, ToolCall, UserMessage
 from davepi_agent.core.model import Media, ModelRequest, Usage
+from davepi_agent.core.storage.codec import Json, JsonObject
 
 from .quirks import Quirks
 from .schemas import restored, schema_for

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from davepi_agent.core.codec import JsonObject
+from davepi_agent.core.storage.codec import JsonObject
 from davepi_agent.core.writes import Card, CardEntry, Change
 
 

@@ -8,7 +8,7 @@ from decimal import ROUND_HALF_UP, Context, Decimal
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
-from davepi_agent.core.codec import Json, JsonObject, compact
+from davepi_agent.core.storage.codec import Json, JsonObject, compact
 from davepi_agent.core.visuals import Column
 
 SYMBOLS = {"USD": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹", "KRW": "₩"}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 
-from davepi_agent.core.codec import JsonObject
+from davepi_agent.core.storage.codec import JsonObject
 from davepi_agent.core.visuals import Chart, Column
 
 from .cells import format_cell

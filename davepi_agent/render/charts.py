@@ -2,7 +2,7 @@
 
 import textwrap
 
-from davepi_agent.core.codec import JsonObject
+from davepi_agent.core.storage.codec import JsonObject
 from davepi_agent.core.visuals import Chart
 
 from .cells import SYMBOLS

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from davepi_agent.core.codec import Json, JsonObject, compact
+from davepi_agent.core.storage.codec import Json, JsonObject, compact
 from davepi_agent.core.visuals import Column
 
 from .cells import read_date

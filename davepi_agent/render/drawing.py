@@ -8,9 +8,9 @@ from asyncio.subprocess import PIPE, Process
 from pathlib import Path
 from urllib.parse import quote
 
-from davepi_agent.core.codec import compact, encode
 from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.errors import AgentError
+from davepi_agent.core.storage.codec import compact, encode
 from davepi_agent.core.visuals import Chart
 
 from .charts import chart_js, vega_lite

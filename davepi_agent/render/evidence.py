@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from datetime import datetime
 
-from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.parts import UNCONFIRMED, Evidence
 from davepi_agent.core.sources import Reading, Source
+from davepi_agent.core.storage.codec import JsonObject
 from davepi_agent.core.writes import fenced
 
 from . import payloads

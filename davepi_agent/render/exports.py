@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import orjson
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import JsonObject, decode, encode
 from davepi_agent.core.conversations import export_key
 from davepi_agent.core.errors import NotFound
-from davepi_agent.core.store import Store, key
+from davepi_agent.core.storage.codec import JsonObject, decode, encode
+from davepi_agent.core.storage.store import Store, key
 from davepi_agent.core.visuals import Column
 
 from .csv import to_csv

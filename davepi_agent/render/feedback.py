@@ -3,8 +3,8 @@
 import json
 from datetime import UTC, datetime
 
-from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.conversations import Feedback
+from davepi_agent.core.storage.codec import JsonObject
 
 from . import evidence
 

@@ -1,6 +1,6 @@
 """Tables and charts as the JSON that clients are sent."""
 
-from davepi_agent.core.codec import JsonObject
+from davepi_agent.core.storage.codec import JsonObject
 from davepi_agent.core.visuals import Column, Table, Visual
 
 from .charts import vega_lite

@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from dataclasses import asdict
 
-from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.model import UsageReport
+from davepi_agent.core.storage.codec import JsonObject
 from davepi_agent.core.visuals import Chart, Column, Series, Table, Visual
 
 from . import payloads

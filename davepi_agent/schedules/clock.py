@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from davepi_agent.core.channel import Host
-from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.concurrency.leases import Lease, holding
 from davepi_agent.core.concurrency.tasks import Tasks, at_most, result_of
 from davepi_agent.core.errors import AgentError, BackendError, Unavailable
 from davepi_agent.core.schedules import JobRun
-from davepi_agent.core.store import key
+from davepi_agent.core.storage.codec import decode, encode
+from davepi_agent.core.storage.store import key
 
 from .job import ScheduledSkill
 from .timetables import Cron, Timetable

@@ -9,10 +9,10 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, PositiveFloat, ValidationError
 
-from davepi_agent.core.codec import adapter
 from davepi_agent.core.errors import InvalidRequest
 from davepi_agent.core.schedules import ScheduleEdit
 from davepi_agent.core.settings import EnvSettings, Seconds
+from davepi_agent.core.storage.codec import adapter
 
 from .registry import PersonalSchedule
 from .timetables import Cron, duration, in_words, ticks, valid_cron

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.schedules import JobRun
-from davepi_agent.core.store import Fence, Store, key
+from davepi_agent.core.storage.codec import decode, encode
+from davepi_agent.core.storage.store import Fence, Store, key
 
 KEPT_RUNS = 20
 

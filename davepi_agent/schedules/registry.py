@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from zoneinfo import ZoneInfo
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.concurrency.tasks import together
 from davepi_agent.core.errors import NotFound
 from davepi_agent.core.parts import Scheduled, ScheduleKind
 from davepi_agent.core.requests import ConversationRef
 from davepi_agent.core.schedules import ScheduleState
-from davepi_agent.core.store import Store, key
+from davepi_agent.core.storage.codec import decode, encode
+from davepi_agent.core.storage.store import Store, key
 
 from .clock import claim_key, lease_name
 from .history import RunHistory

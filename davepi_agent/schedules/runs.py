@@ -7,7 +7,6 @@ from zoneinfo import ZoneInfo
 
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.channel import Channel, Host
-from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.concurrency.leases import Lease, through_outage
 from davepi_agent.core.errors import (
     AgentError,
@@ -24,7 +23,8 @@ from davepi_agent.core.errors import (
 from davepi_agent.core.events import Done, Failed, Rendered
 from davepi_agent.core.requests import TurnRequest
 from davepi_agent.core.schedules import Post, Poster, Postponed
-from davepi_agent.core.store import Store
+from davepi_agent.core.storage.codec import decode, encode
+from davepi_agent.core.storage.store import Store
 
 from .history import RunHistory
 from .registry import PersonalSchedule, Registry

@@ -10,13 +10,13 @@ from dataclasses import replace
 
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.channel import Channel, Host
-from davepi_agent.core.codec import compact, encode
 from davepi_agent.core.concurrency.leases import holding
 from davepi_agent.core.concurrency.tasks import Tasks, at_most, together
 from davepi_agent.core.errors import InvalidRequest, ToolError, Unavailable
 from davepi_agent.core.requests import ConversationRef
 from davepi_agent.core.schedules import Place, Poster, ScheduleEdit, ScheduleState, ScheduleView
-from davepi_agent.core.store import Store
+from davepi_agent.core.storage.codec import compact, encode
+from davepi_agent.core.storage.store import Store
 from davepi_agent.data.datasets import Dataset
 
 from .clock import lease_name

@@ -5,12 +5,12 @@ from itertools import islice
 from zoneinfo import ZoneInfo
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import Json, JsonObject, compact
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import InvalidRequest, NotAllowed, ToolError
 from davepi_agent.core.messages import ToolCall
 from davepi_agent.core.parts import ScheduleKind
 from davepi_agent.core.schedules import ScheduleEdit, ScheduleView
+from davepi_agent.core.storage.codec import Json, JsonObject, compact
 from davepi_agent.core.tools import Offer, Tool, Toolset
 from davepi_agent.core.writes import Action, Change, FieldChange
 

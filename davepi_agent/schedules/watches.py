@@ -12,10 +12,10 @@ import orjson
 from davepi_agent.core.agent import reading_as
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.channel import Host
-from davepi_agent.core.codec import JsonObject, encode
 from davepi_agent.core.errors import ToolError
 from davepi_agent.core.schedules import Post
 from davepi_agent.core.sources import Source
+from davepi_agent.core.storage.codec import JsonObject, encode
 from davepi_agent.core.visuals import Column, Table
 from davepi_agent.data.datasets import Dataset, flat
 from davepi_agent.data.rows import Rows

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from davepi_agent.core.concurrency.tasks import import_late
 from davepi_agent.core.errors import ConfigError
-from davepi_agent.core.store import Store
+from davepi_agent.core.storage.store import Store
 
 from .sqlite import SqliteStore
 

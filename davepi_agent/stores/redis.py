@@ -14,7 +14,7 @@ from redis.asyncio.connection import AbstractConnection, ConnectionPool, parse_u
 
 from davepi_agent.core.concurrency.budgets import charge
 from davepi_agent.core.errors import ConfigError, LeaseLost, Unavailable
-from davepi_agent.core.store import FORMAT_VERSION, Fence
+from davepi_agent.core.storage.store import FORMAT_VERSION, Fence
 
 from .redis_pipeline import Command, Pipeline, describe
 

@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 
 from davepi_agent.core.concurrency.budgets import charge
 from davepi_agent.core.errors import ConfigError, LeaseLost, Unavailable
-from davepi_agent.core.store import FORMAT_VERSION, Fence
+from davepi_agent.core.storage.store import FORMAT_VERSION, Fence
 
 from .sqlite_clock import ExpiryClock
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import orjson
 
-from davepi_agent.core.codec import Json, encode
 from davepi_agent.core.errors import ToolError
 from davepi_agent.core.messages import ToolCall
+from davepi_agent.core.storage.codec import Json, encode
 from davepi_agent.core.tools import Tool
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ from davepi_agent.changes.sets import MAX_RECORDS, ChangeSet, RecordChanges, Rec
 from davepi_agent.changes.storage import StoredSets
 from davepi_agent.changes.undo import reverse
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import NotFound, ToolError
 from davepi_agent.core.messages import ToolCall
+from davepi_agent.core.storage.codec import Json, JsonObject
 from davepi_agent.core.tools import Offer, Tool, Toolset
 from davepi_agent.core.writes import Change
 from davepi_agent.data.tables import Basis, Tables

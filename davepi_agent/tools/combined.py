@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import Json
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import ToolError
 from davepi_agent.core.messages import ToolCall
+from davepi_agent.core.storage.codec import Json
 from davepi_agent.core.tools import Offer, Tool, Toolset
 from davepi_agent.core.writes import Change
 

@@ -10,11 +10,11 @@ from pydantic import AfterValidator, BeforeValidator
 
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.channel import Check
-from davepi_agent.core.codec import Json
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import ToolError
 from davepi_agent.core.messages import ToolCall
 from davepi_agent.core.settings import FileEntry, NonEmpty
+from davepi_agent.core.storage.codec import Json
 from davepi_agent.core.tools import Offer, Toolset
 from davepi_agent.data.sql.messages import Calendar, QueryJob
 from davepi_agent.data.tables import Tables, sql_name

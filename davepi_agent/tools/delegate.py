@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import Json
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import BackendError, ModelError, StepLimit, ToolError
 from davepi_agent.core.events import Event, Rendered, Status, Token, ToolCalled, ToolReturned
 from davepi_agent.core.messages import ToolCall, UserMessage
 from davepi_agent.core.model import Model
+from davepi_agent.core.storage.codec import Json
 from davepi_agent.core.tools import Offer, Tool, Toolbox, Toolset
 from davepi_agent.engine.loop import Loop
 from davepi_agent.engine.prompt import INSTRUCTIONS, Snapshots, build_prompt, turn_note

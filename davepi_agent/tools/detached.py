@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from davepi_agent.changes.sets import Call, ChangeSet
-from davepi_agent.core.codec import Json
 from davepi_agent.core.context import Nobody, TurnContext
 from davepi_agent.core.messages import ToolCall
 from davepi_agent.core.requests import TurnRequest
+from davepi_agent.core.storage.codec import Json
 from davepi_agent.core.tools import Toolset
 from davepi_agent.core.writes import Change
 

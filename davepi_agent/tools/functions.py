@@ -12,12 +12,12 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, Validation
 from pydantic_core import to_jsonable_python
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import Json, encode
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import BackendError, ConfigError, ToolError
 from davepi_agent.core.messages import ToolCall
+from davepi_agent.core.problems import problems
+from davepi_agent.core.storage.codec import Json, encode
 from davepi_agent.core.tools import RESERVED_NAMES, Offer, Tool, Toolset
-from davepi_agent.core.validation import problems
 from davepi_agent.core.writes import Change, FieldChange
 
 log = logging.getLogger(__name__)

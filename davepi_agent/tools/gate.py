@@ -11,11 +11,11 @@ from davepi_agent.changes.proposals import Proposals
 from davepi_agent.changes.records import WritePlan
 from davepi_agent.changes.sets import MAX_RECORDS, Call, RecordChanges, Step
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import Json
 from davepi_agent.core.concurrency.tasks import together
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import ToolError
 from davepi_agent.core.messages import ToolCall, ToolResult
+from davepi_agent.core.storage.codec import Json
 from davepi_agent.core.tools import Offer, Tool, Toolset
 from davepi_agent.core.writes import Change, WriteRecord
 

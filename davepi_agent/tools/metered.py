@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import Json, encode
 from davepi_agent.core.concurrency.budgets import StorageLimit, running_budget
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.events import Event, Rendered
 from davepi_agent.core.messages import ToolCall
+from davepi_agent.core.storage.codec import Json, encode
 from davepi_agent.core.tools import Offer, Toolset
 from davepi_agent.core.writes import Change
 

@@ -3,9 +3,9 @@
 import asyncio
 from dataclasses import dataclass
 
-from davepi_agent.core.codec import JsonObject, encode
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import ToolError
+from davepi_agent.core.storage.codec import JsonObject, encode
 from davepi_agent.core.tools import Tool
 from davepi_agent.data.datasets import Dataset
 from davepi_agent.data.handles import Handle

@@ -5,11 +5,11 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from davepi_agent.core.codec import Json, JsonObject, encode
 from davepi_agent.core.concurrency.budgets import StorageLimit
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import ToolError
 from davepi_agent.core.events import Rendered
+from davepi_agent.core.storage.codec import Json, JsonObject, encode
 from davepi_agent.core.tools import Tool
 from davepi_agent.core.visuals import Chart, Column, Table
 from davepi_agent.data.datasets import Dataset, flat

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import Json, JsonObject, compact, encode
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.messages import ToolCall
 from davepi_agent.core.sources import Source
+from davepi_agent.core.storage.codec import Json, JsonObject, compact, encode
 from davepi_agent.core.tools import RESERVED_NAMES, Offer, Tool, Toolset
 from davepi_agent.core.visuals import Table
 from davepi_agent.core.writes import Change

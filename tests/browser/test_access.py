@@ -1,6 +1,6 @@
 from playwright.async_api import expect
 
-from davepi_agent.core.personal_tokens import PersonalTokens
+from davepi_agent.core.storage.personal_tokens import PersonalTokens
 
 from .conftest import ask
 

@@ -20,7 +20,7 @@ from davepi_agent.app.application import App
 from davepi_agent.app.environment import Environment
 from davepi_agent.core.callers import Sender
 from davepi_agent.core.errors import Unavailable
-from davepi_agent.core.personal_tokens import PersonalTokens
+from davepi_agent.core.storage.personal_tokens import PersonalTokens
 from davepi_agent.core.visuals import Column
 from davepi_agent.data.datasets import Dataset
 from davepi_agent.data.rows import Rows

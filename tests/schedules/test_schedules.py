@@ -12,7 +12,7 @@ from davepi_agent import create_agent, create_scheduled_handler
 from davepi_agent.app.application import App
 from davepi_agent.app.environment import Environment
 from davepi_agent.core.errors import ConfigError, LeaseLost
-from davepi_agent.core.store import key
+from davepi_agent.core.storage.store import key
 from davepi_agent.schedules.clock import SkillClock
 from tests.fakes.llm import call, fail, hold, say
 from tests.fakes.slack import FakeSlack

@@ -7,7 +7,7 @@ import pytest
 from davepi_agent.core.concurrency import leases
 from davepi_agent.core.concurrency.leases import Lease, holding
 from davepi_agent.core.errors import LeaseLost
-from davepi_agent.core.store import Fence
+from davepi_agent.core.storage.store import Fence
 from tests.stores.conftest import until
 
 BINARY = bytes(range(256)) * 4000

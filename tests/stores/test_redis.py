@@ -7,7 +7,7 @@ import traceback
 import pytest
 
 from davepi_agent.core.errors import ConfigError, Unavailable
-from davepi_agent.core.store import FORMAT_VERSION
+from davepi_agent.core.storage.store import FORMAT_VERSION
 from davepi_agent.stores import open_store
 from tests.fakes.redis_server import PASSWORD
 from tests.stores.conftest import until

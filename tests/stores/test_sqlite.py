@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from davepi_agent.core.errors import ConfigError
-from davepi_agent.core.store import FORMAT_VERSION
+from davepi_agent.core.storage.store import FORMAT_VERSION
 from davepi_agent.stores import open_store
 
 DAEMON = """
 import asyncio
-from davepi_agent.core.store import FORMAT_VERSION
+from davepi_agent.core.storage.store import FORMAT_VERSION
 from davepi_agent.stores import open_store
 async def main():
     store = await open_store("file:store.json", exclusive=True)

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 import aiohttp
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import encode
 from davepi_agent.core.requests import ConversationRef
+from davepi_agent.core.storage.codec import encode
 from davepi_agent.schedules.history import RunHistory
 from davepi_agent.schedules.registry import PersonalSchedule, Registry
 from davepi_agent.schedules.runs import Progress

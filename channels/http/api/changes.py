@@ -7,8 +7,8 @@ from aiohttp import web
 
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.channel import Host
-from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.errors import NotAllowed, Unlinked
+from davepi_agent.core.storage.codec import JsonObject
 from davepi_agent.core.writes import Card
 from davepi_agent.render import cards
 

@@ -9,12 +9,12 @@ from pydantic import Field
 
 from davepi_agent.core.agent import AgentService
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.errors import AgentError, InvalidRequest, Unlinked
 from davepi_agent.core.events import Done, Event, Failed
 from davepi_agent.core.feeds import Feed
 from davepi_agent.core.messages import DialogueLine
 from davepi_agent.core.requests import MAX_ID_LENGTH, MAX_TEXT_LENGTH, ConversationRef, TurnRequest
+from davepi_agent.core.storage.codec import JsonObject
 
 from ..auth import Auth
 from ..responses import Body, LinkNeeded, Refusal, json_reply, read_body

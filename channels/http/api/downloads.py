@@ -11,9 +11,9 @@ from pydantic import BaseModel, Field
 
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.channel import Host
-from davepi_agent.core.codec import Json, JsonObject, compact
 from davepi_agent.core.errors import InvalidRequest, NotFound
 from davepi_agent.core.requests import ConversationRef
+from davepi_agent.core.storage.codec import Json, JsonObject, compact
 from davepi_agent.core.visuals import Column, Table
 from davepi_agent.render.cells import heading, is_number, read_date, stored_instant
 from davepi_agent.render.csv import to_csv

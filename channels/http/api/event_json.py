@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from davepi_agent.core import events
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.messages import DialogueLine
 from davepi_agent.core.parts import Evidence, File, Part, Scheduled
+from davepi_agent.core.storage.codec import Json, JsonObject
 from davepi_agent.core.visuals import Table, Visual
 from davepi_agent.render import cards, evidence, payloads
 

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from aiohttp import web
 
 from davepi_agent.core.channel import Host
-from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.schedules import ScheduleEdit, ScheduleView
+from davepi_agent.core.storage.codec import JsonObject
 
 from ..auth import Auth
 from ..responses import Body, json_reply, read_body

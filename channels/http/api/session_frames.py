@@ -9,8 +9,8 @@ from collections import deque
 from collections.abc import Iterator
 
 from davepi_agent.core import events
-from davepi_agent.core.codec import JsonObject
 from davepi_agent.core.parts import Evidence
+from davepi_agent.core.storage.codec import JsonObject
 from davepi_agent.render import evidence
 
 from . import event_json

@@ -5,10 +5,10 @@ import uuid
 from aiohttp import web
 
 from davepi_agent.core.channel import Host
-from davepi_agent.core.codec import Json
 from davepi_agent.core.errors import RESTARTING, InvalidRequest, NotFound, Unavailable
 from davepi_agent.core.feeds import Feed
 from davepi_agent.core.requests import ConversationRef, TurnRequest
+from davepi_agent.core.storage.codec import Json
 
 from ..auth import Auth
 from ..responses import SESSIONS_PATH, Body, Refusal, json_reply, read_body

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 import orjson
 from aiohttp import web
 
-from davepi_agent.core.codec import JsonObject
+from davepi_agent.core.storage.codec import JsonObject
 
 HEARTBEAT_SECONDS = 15
 # How long a write waits for its decision while a client holds a stream open.

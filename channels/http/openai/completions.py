@@ -11,13 +11,13 @@ from aiohttp import web
 
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.channel import Host
-from davepi_agent.core.codec import JsonObject, encode
 from davepi_agent.core.errors import AgentError, InvalidRequest, NotFound, Unavailable
 from davepi_agent.core.events import Done, Failed
 from davepi_agent.core.feeds import Feed
 from davepi_agent.core.messages import DialogueLine
 from davepi_agent.core.requests import MAX_FILES, ConversationRef, TurnRequest
-from davepi_agent.core.store import key
+from davepi_agent.core.storage.codec import JsonObject, encode
+from davepi_agent.core.storage.store import key
 from davepi_agent.core.visuals import Table, Visual
 from davepi_agent.render.answers import MAX_ROWS, MarkdownAnswer, captioned, markdown_table
 from davepi_agent.render.evidence import without_footer

@@ -11,10 +11,10 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from davepi_agent.core.codec import Json, encode
 from davepi_agent.core.errors import InvalidRequest
 from davepi_agent.core.parts import Part, Quote, Text
 from davepi_agent.core.requests import Upload
+from davepi_agent.core.storage.codec import Json, encode
 
 from ..responses import Body
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from ..errors import LeaseLost, Unavailable
-from ..store import Fence, Store
+from ..storage.store import Fence, Store
 from .tasks import at_most
 
 LEASE_SECONDS = 10.0

@@ -1,7 +1,7 @@
 """Rate limits that hold across replicas."""
 
 from ..errors import RateLimited
-from ..store import Store, key
+from ..storage.store import Store, key
 
 
 async def spend(store: Store, name: str, per_minute: int) -> None:

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from sqlglot.errors import SqlglotError
 
-from davepi_agent.core.codec import decode, encode
+from davepi_agent.core.storage.codec import decode, encode
 
 from .calendars import apply_calendar
 from .database import Connection, open_database

@@ -8,7 +8,7 @@ rows, an empty frame, and a `QueryReply`.
 import struct
 from dataclasses import dataclass, field
 
-from davepi_agent.core.codec import JsonObject
+from davepi_agent.core.storage.codec import JsonObject
 from davepi_agent.core.visuals import Column
 
 PLAN, RUN = b"plan", b"run"

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 import orjson
 
-from davepi_agent.core.codec import Json
+from davepi_agent.core.storage.codec import Json
 from davepi_agent.core.visuals import Column
 from davepi_agent.render.cells import exact_number, heading, is_numeric, mixed_note, write_date
 

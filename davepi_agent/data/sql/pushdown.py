@@ -6,7 +6,7 @@ from datetime import date, timedelta
 
 from sqlglot import exp
 
-from davepi_agent.core.codec import Json, JsonObject
+from davepi_agent.core.storage.codec import Json, JsonObject
 from davepi_agent.core.visuals import Column
 from davepi_agent.render.cells import is_numeric, text_pattern
 

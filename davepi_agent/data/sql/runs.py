@@ -7,7 +7,7 @@ from functools import partial
 import duckdb
 from sqlglot import exp
 
-from davepi_agent.core.codec import Json
+from davepi_agent.core.storage.codec import Json
 from davepi_agent.render.cells import mixed_note
 
 from .amounts import AmountCheck

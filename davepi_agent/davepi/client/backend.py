@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, TypeVar
 import orjson
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.concurrency.tasks import Tasks, import_late, result_of
 from davepi_agent.core.errors import BackendError, BackendUnauthorized, ToolError
+from davepi_agent.core.storage.codec import Json, JsonObject
 
 from .batches import Batches, Forbidden, check_status
 from .catalog import READ_VERBS

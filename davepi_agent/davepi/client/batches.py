@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import orjson
 
-from davepi_agent.core.codec import Json, JsonObject, encode
 from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.errors import AgentError, BackendError, BackendUnauthorized, ToolError
+from davepi_agent.core.storage.codec import Json, JsonObject, encode
 
 from .http import Credential, Http, HttpResponse
 

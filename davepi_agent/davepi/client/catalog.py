@@ -8,8 +8,8 @@ from functools import cached_property
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
-from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.errors import BackendError, ToolError
+from davepi_agent.core.storage.codec import Json, JsonObject
 from davepi_agent.core.tools import Tool
 
 AGENT_SCHEMAS = frozenset({"agentPersona", "agentMemory", "customerProfile", "skill", "conversation"})

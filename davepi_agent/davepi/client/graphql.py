@@ -7,8 +7,8 @@ import time
 from dataclasses import dataclass
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import Json, JsonObject, compact, encode
 from davepi_agent.core.errors import BackendError, BackendUnauthorized
+from davepi_agent.core.storage.codec import Json, JsonObject, compact, encode
 
 from .backend import Backend
 from .catalog import PRIVATE, Resource

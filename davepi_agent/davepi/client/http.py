@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import aiohttp
 import orjson
 
-from davepi_agent.core.codec import Json
 from davepi_agent.core.errors import BackendError, BackendTimeout, BackendUnreachable
 from davepi_agent.core.network import proxy_for
+from davepi_agent.core.storage.codec import Json
 
 from .retries import Retries
 

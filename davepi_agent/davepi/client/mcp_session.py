@@ -10,7 +10,7 @@ from anyio.abc import TaskStatus
 from mcp import ClientSession
 from mcp_types import CallToolRequest, CallToolRequestParams, CallToolResult, PaginatedRequestParams, TextContent
 
-from davepi_agent.core.codec import JsonObject
+from davepi_agent.core.storage.codec import JsonObject
 
 from .batches import Batches
 from .http import Credential

@@ -3,9 +3,9 @@
 import re
 from urllib.parse import urlencode
 
-from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.concurrency.tasks import together
 from davepi_agent.core.errors import BackendUnauthorized, ToolError
+from davepi_agent.core.storage.codec import Json, JsonObject
 
 from .catalog import PRIVATE, Resource, read_resources
 from .http import Credential, Http

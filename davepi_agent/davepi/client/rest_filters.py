@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from davepi_agent.core.codec import Json, JsonObject, compact
 from davepi_agent.core.errors import ToolError
+from davepi_agent.core.storage.codec import Json, JsonObject, compact
 
 Query = list[tuple[str, str]]
 

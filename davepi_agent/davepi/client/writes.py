@@ -10,8 +10,8 @@ from urllib.parse import quote
 from davepi_agent.changes.records import WriteFailed
 from davepi_agent.changes.sets import RecordEdit
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import Json, JsonObject, encode
 from davepi_agent.core.errors import BackendError, BackendTimeout, RateLimited
+from davepi_agent.core.storage.codec import Json, JsonObject, encode
 
 from .backend import Backend, ToolRefused
 from .http import HttpResponse

@@ -3,8 +3,8 @@
 import logging
 import time
 
-from davepi_agent.core.codec import JsonObject, encode
 from davepi_agent.core.errors import BackendError
+from davepi_agent.core.storage.codec import JsonObject, encode
 
 from ..client.http import Credential, Http, HttpResponse
 from ..client.rate_limits import rate_limited

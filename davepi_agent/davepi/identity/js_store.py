@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from davepi_agent.core.codec import decode
 from davepi_agent.core.concurrency.leases import holding
 from davepi_agent.core.errors import ConfigError
-from davepi_agent.core.store import key
+from davepi_agent.core.storage.codec import decode
+from davepi_agent.core.storage.store import key
 from davepi_agent.stores import store_path
 
 from .links import Grant, Link, Links

@@ -9,11 +9,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from davepi_agent.core.callers import Linked, Sender
-from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.concurrency.leases import holding
 from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.errors import AgentError, NotAllowed, NotFound
-from davepi_agent.core.store import key
+from davepi_agent.core.storage.codec import decode, encode
+from davepi_agent.core.storage.store import key
 
 from ..client.http import Http
 from ..client.rate_limits import rate_limited, seconds_left, wait

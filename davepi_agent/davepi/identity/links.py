@@ -5,8 +5,8 @@ import os
 import time
 from dataclasses import dataclass, field
 
-from davepi_agent.core.codec import decode, encode
-from davepi_agent.core.store import Store, key
+from davepi_agent.core.storage.codec import decode, encode
+from davepi_agent.core.storage.store import Store, key
 
 # An API key lasts this long. A link with a refresh token is forgotten after this long without a refresh.
 LINK_DAYS = 90

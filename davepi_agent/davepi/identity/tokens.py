@@ -11,11 +11,11 @@ import time
 from dataclasses import replace
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import encode
 from davepi_agent.core.concurrency.leases import Lease
 from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.errors import AgentError, BackendError, BackendUnreachable, Unavailable, Unlinked
-from davepi_agent.core.store import key
+from davepi_agent.core.storage.codec import encode
+from davepi_agent.core.storage.store import key
 
 from ..client.http import ANONYMOUS, Credential, Http
 from ..client.rate_limits import rate_limited

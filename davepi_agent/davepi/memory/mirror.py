@@ -13,14 +13,14 @@ from typing import Any
 from cachetools import LRUCache
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import Json, JsonObject, compact, decode, encode
 from davepi_agent.core.concurrency.leases import Lease
 from davepi_agent.core.concurrency.tasks import Tasks, at_most, together
 from davepi_agent.core.conversations import PREVIEW_LENGTH, Summary
 from davepi_agent.core.errors import AgentError, Unlinked
 from davepi_agent.core.messages import DialogueLine, dialogue
 from davepi_agent.core.requests import ConversationRef
-from davepi_agent.core.store import key
+from davepi_agent.core.storage.codec import Json, JsonObject, compact, decode, encode
+from davepi_agent.core.storage.store import key
 from davepi_agent.engine.conversations import StoredConversations
 from davepi_agent.engine.stored_format import Header
 

@@ -13,9 +13,9 @@ from datetime import datetime
 
 import orjson
 
-from davepi_agent.core.codec import JsonObject, compact, encode
 from davepi_agent.core.messages import DialogueLine
 from davepi_agent.core.requests import ConversationRef
+from davepi_agent.core.storage.codec import JsonObject, compact, encode
 
 # Each save copies a row four times into the backend's audit log.
 ROW_BYTES = 16_000

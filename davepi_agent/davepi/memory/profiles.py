@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.concurrency.leases import holding
 from davepi_agent.core.errors import BackendError, NotFound
-from davepi_agent.core.store import Store, key
+from davepi_agent.core.storage.store import Store, key
 
 from ..client.backend import Backend, ToolRefused
 from .snapshot import PROFILE_FIELDS, DavepiSnapshots, profile_keys

@@ -10,11 +10,11 @@ from typing import Any
 from cachetools import TTLCache
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import Json, JsonObject, compact, decode, encode
 from davepi_agent.core.concurrency.leases import RETRY_SECONDS
 from davepi_agent.core.concurrency.tasks import together
 from davepi_agent.core.errors import AgentError, BackendError, RateLimited, Unavailable
-from davepi_agent.core.store import Store, key
+from davepi_agent.core.storage.codec import Json, JsonObject, compact, decode, encode
+from davepi_agent.core.storage.store import Store, key
 from davepi_agent.engine.prompt import Snapshot
 
 from ..client.backend import SERVICE, Backend

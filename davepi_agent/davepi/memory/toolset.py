@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import Json, JsonObject, compact
 from davepi_agent.core.concurrency.leases import holding
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import AgentError, ToolError
 from davepi_agent.core.messages import ToolCall
-from davepi_agent.core.store import Store, key
+from davepi_agent.core.storage.codec import Json, JsonObject, compact
+from davepi_agent.core.storage.store import Store, key
 from davepi_agent.core.tools import Offer, Tool, Toolset
 from davepi_agent.core.writes import Change, FieldChange
 

@@ -6,16 +6,16 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import ToolError
+from davepi_agent.core.storage.codec import Json, JsonObject
 from davepi_agent.core.writes import Change, FieldChange
 from davepi_agent.render.cells import heading
 
 from ..client.catalog import Operation, Resource
 from ..client.writes import FileBody, Writes
 from . import snapshots
-from .changes import FINAL, subject
+from .card_layout import FINAL, subject
 
 
 @dataclass

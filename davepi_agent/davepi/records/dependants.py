@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import Json, compact
 from davepi_agent.core.concurrency.tasks import together
+from davepi_agent.core.storage.codec import Json, compact
 
 from ..client.backend import Backend
 from ..client.catalog import Catalog
-from .changes import name_of
+from .card_layout import name_of
 from .snapshots import chunks
 
 NAMED = 3

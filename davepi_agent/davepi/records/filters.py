@@ -9,12 +9,12 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
-from davepi_agent.core.codec import Json, JsonObject, compact
 from davepi_agent.core.errors import ToolError
+from davepi_agent.core.storage.codec import Json, JsonObject, compact
 from davepi_agent.core.visuals import Column
 from davepi_agent.render.cells import is_number, is_numeric, read_date, text_pattern
 
-from .validation import LOGIC
+from .filter_checks import LOGIC
 
 # Our own operator: a $nin that already lists every spelling.
 SPELT_OUT = "$ninAsSpelt"

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import JsonObject, encode
 from davepi_agent.core.concurrency.tasks import together
 from davepi_agent.core.errors import ToolError
+from davepi_agent.core.storage.codec import JsonObject, encode
 
 from ..client.backend import Backend
 from .filters import all_of

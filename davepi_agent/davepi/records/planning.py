@@ -10,9 +10,9 @@ from davepi_agent.changes.cards import SHOWN_WHOLE
 from davepi_agent.changes.records import RecordSnapshot, WritePlan
 from davepi_agent.changes.sets import RecordEdit, Step
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import JsonObject, compact
 from davepi_agent.core.concurrency.tasks import together
 from davepi_agent.core.errors import ToolError
+from davepi_agent.core.storage.codec import JsonObject, compact
 from davepi_agent.core.visuals import Column
 from davepi_agent.core.writes import Change
 from davepi_agent.render.cells import canonical, is_number
@@ -20,11 +20,11 @@ from davepi_agent.render.cells import canonical, is_number
 from ..client.backend import Backend
 from ..client.catalog import Catalog, Resource
 from . import snapshots
-from .changes import FINAL, CardLayout
+from .card_layout import FINAL, CardLayout
 from .dependants import dependants
 from .rules import LearnedRules
 from .uniqueness import UniqueKey
-from .values import as_stored, each_of, typed
+from .value_checks import as_stored, each_of, typed
 
 T = TypeVar("T")
 EDITED_SINCE = "It was changed again since."

@@ -3,21 +3,21 @@
 import asyncio
 from dataclasses import dataclass, replace
 
-from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.concurrency.tasks import together
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import ToolError
 from davepi_agent.core.messages import ToolCall
 from davepi_agent.core.sources import Source
+from davepi_agent.core.storage.codec import Json, JsonObject
 from davepi_agent.data.datasets import Dataset, profile, read_now
 from davepi_agent.data.previews import recurring_values, values_warning
 from davepi_agent.data.resources import Listing
 from davepi_agent.data.rows import Rows
 
 from ..client.catalog import ACCEPT_INEXACT, Catalog, Operation
+from .filter_checks import check, conditions, operands
 from .paging import Paging
 from .tables import ResourceTable, ResourceTables
-from .validation import check, conditions, operands
 
 
 @dataclass(frozen=True)

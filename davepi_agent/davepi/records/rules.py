@@ -6,9 +6,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import JsonObject, encode
 from davepi_agent.core.concurrency.tasks import together
 from davepi_agent.core.errors import BackendError, ToolError
+from davepi_agent.core.storage.codec import JsonObject, encode
 
 from ..client.backend import Backend
 from ..client.catalog import Resource

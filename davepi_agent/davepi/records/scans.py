@@ -9,8 +9,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import JsonObject, compact
 from davepi_agent.core.errors import ToolError
+from davepi_agent.core.storage.codec import JsonObject, compact
 
 from ..client.catalog import Field, Resource
 from ..client.graphql import NAME, Graphql

@@ -8,8 +8,8 @@ import orjson
 
 from davepi_agent.changes.records import RecordSnapshot
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.concurrency.tasks import together
+from davepi_agent.core.storage.codec import Json, JsonObject
 
 from ..client.backend import Backend
 from ..client.catalog import BOOKKEEPING, BUILT_IN_FIELDS, Resource

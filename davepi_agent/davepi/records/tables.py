@@ -8,11 +8,11 @@ from functools import cached_property
 
 from cachetools import LRUCache
 
-from davepi_agent.core.codec import Json, JsonObject, compact
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import ToolError
 from davepi_agent.core.messages import ToolCall
 from davepi_agent.core.sources import Source
+from davepi_agent.core.storage.codec import Json, JsonObject, compact
 from davepi_agent.core.visuals import Column
 from davepi_agent.data.datasets import Dataset, columns_of, read_now
 from davepi_agent.data.resources import Progress
@@ -25,10 +25,10 @@ from ..client.catalog import BOOKKEEPING, Catalog, Resource
 from ..client.discovery import Discovery
 from ..client.visibility import Visibility
 from .columns import ResourceColumns
+from .filter_checks import check
 from .filters import SPELT_OUT, Filters, all_of
 from .paging import Paging
 from .scans import Scan, add_computed
-from .validation import check
 
 MAX_BYTES = 500_000_000
 # A row costs about this many times more over /mcp, which alone can filter, than over GraphQL.

@@ -9,10 +9,10 @@ from cachetools import LRUCache
 
 from davepi_agent.changes.sets import RecordChanges, RecordEdit, Verb
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import Json
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.errors import BackendError, ToolError
 from davepi_agent.core.messages import ToolCall
+from davepi_agent.core.storage.codec import Json
 from davepi_agent.core.tools import Offer, Toolset
 from davepi_agent.core.writes import Change
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import JsonObject, compact
 from davepi_agent.core.errors import ToolError
+from davepi_agent.core.storage.codec import JsonObject, compact
 
-from .changes import subject
+from .card_layout import subject
 from .rules import TENANT_FIELDS, LearnedRules
 from .snapshots import matching
 

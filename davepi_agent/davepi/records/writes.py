@@ -13,7 +13,7 @@ from ..client.catalog import Catalog
 from ..client.discovery import Discovery
 from ..client.writes import Writes
 from . import snapshots
-from .changes import CardLayout
+from .card_layout import CardLayout
 from .columns import ResourceColumns
 from .planning import Planner
 from .rules import LearnedRules

@@ -2,7 +2,7 @@
 
 import tomllib
 
-from davepi_agent.core.personal_tokens import PersonalTokens
+from davepi_agent.core.storage.personal_tokens import PersonalTokens
 from tests.fakes.llm import call, say
 
 from .conftest import first, read_all, refusal

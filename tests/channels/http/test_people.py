@@ -6,7 +6,7 @@ import pytest
 
 from davepi_agent.channels.http.signing import LIFETIME_SECONDS
 from davepi_agent.core.errors import ConfigError, InvalidRequest
-from davepi_agent.core.personal_tokens import PersonalTokens
+from davepi_agent.core.storage.personal_tokens import PersonalTokens
 from tests.fakes.llm import call
 
 from .conftest import first, read_all, refusal

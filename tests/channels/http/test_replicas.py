@@ -13,7 +13,7 @@ from davepi_agent.core.errors import Overloaded, RateLimited, Unavailable
 from davepi_agent.core.events import Done, Failed, Token
 from davepi_agent.core.feeds import Feed
 from davepi_agent.core.requests import ConversationRef, TurnRequest
-from davepi_agent.core.store import key
+from davepi_agent.core.storage.store import key
 from davepi_agent.engine import relay
 from tests.channels.http.conftest import first, read_all, read_until, refusal
 from tests.fakes.llm import call, hold, say, stall

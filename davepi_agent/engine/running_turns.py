@@ -5,12 +5,12 @@ import hashlib
 import secrets
 from collections.abc import AsyncIterator
 
-from davepi_agent.core.codec import decode, encode
 from davepi_agent.core.concurrency.leases import is_held
 from davepi_agent.core.conversations import RunningTurn
 from davepi_agent.core.errors import Unavailable
 from davepi_agent.core.requests import ConversationRef, TurnRequest
-from davepi_agent.core.store import Store
+from davepi_agent.core.storage.codec import decode, encode
+from davepi_agent.core.storage.store import Store
 
 from .relay import RUNNING_SECONDS
 

@@ -10,15 +10,15 @@ from typing import Annotated
 from pydantic import Field, PositiveFloat
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import encode
 from davepi_agent.core.concurrency.budgets import MB, TurnBudget, current_budget
 from davepi_agent.core.errors import BudgetExceeded, InvalidRequest, RateLimited, TurnTimeout, Unavailable
 from davepi_agent.core.model import Model, ModelReply, ModelRequest, Usage, usage_before
 from davepi_agent.core.requests import VISITORS_PER_ADDRESS, TurnRequest
 from davepi_agent.core.settings import EnvSettings
-from davepi_agent.core.store import Store, key
+from davepi_agent.core.storage.codec import encode
+from davepi_agent.core.storage.store import Store, key
 
-from .turn import Turn
+from ..turn import Turn
 from .usage import UsageLog, person_of
 
 BYTES_PER_TOKEN = 4

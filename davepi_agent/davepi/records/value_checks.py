@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from davepi_agent.changes.sets import RecordEdit
-from davepi_agent.core.codec import Json, JsonObject, encode
 from davepi_agent.core.errors import ToolError
+from davepi_agent.core.storage.codec import Json, JsonObject, encode
 from davepi_agent.core.visuals import Column
 from davepi_agent.render.cells import parse_value, read_date, stored_instant
 

@@ -6,12 +6,12 @@ from collections import Counter, defaultdict
 from datetime import date, datetime, tzinfo
 
 from davepi_agent.core.callers import Caller
-from davepi_agent.core.codec import compact, decode
 from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.errors import Unavailable
 from davepi_agent.core.model import Usage, UsageRow
 from davepi_agent.core.requests import TurnRequest
-from davepi_agent.core.store import Store, key
+from davepi_agent.core.storage.codec import compact, decode
+from davepi_agent.core.storage.store import Store, key
 
 FLUSH_SECONDS = 2
 KEPT_SECONDS = 400 * 86_400

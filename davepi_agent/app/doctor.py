@@ -11,7 +11,7 @@ from davepi_agent.core.channel import Check
 from davepi_agent.core.errors import AgentError
 from davepi_agent.core.messages import UserMessage
 from davepi_agent.core.model import Model, ModelRequest, ToolDefinition
-from davepi_agent.core.store import Store
+from davepi_agent.core.storage.store import Store
 from davepi_agent.core.tools import ToolPrompt, Toolset
 from davepi_agent.davepi.connection import DavepiConnection
 from davepi_agent.davepi.doctor import tool_names

@@ -6,8 +6,8 @@ import time
 import unicodedata
 from dataclasses import dataclass
 
+from ..errors import InvalidRequest
 from .codec import decode, encode
-from .errors import InvalidRequest
 from .store import Store, key
 
 # Tells a personal token from AGENT_HTTP_TOKEN, and lets a scanner find one that has leaked.

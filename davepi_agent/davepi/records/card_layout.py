@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from davepi_agent.changes.records import RecordSnapshot
-from davepi_agent.core.codec import Json, JsonObject, compact
+from davepi_agent.core.storage.codec import Json, JsonObject, compact
 from davepi_agent.core.visuals import Column
 from davepi_agent.core.writes import FieldChange
 from davepi_agent.render.cells import canonical, format_cell, is_number
 
 from ..client.catalog import Catalog, Resource
 from .snapshots import content
-from .values import each_of
+from .value_checks import each_of
 
 FINAL = " (cannot be undone)"
 HIDDEN = "(hidden from you)"

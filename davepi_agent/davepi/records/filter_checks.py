@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 
-from davepi_agent.core.codec import Json, JsonObject
 from davepi_agent.core.errors import ToolError
+from davepi_agent.core.storage.codec import Json, JsonObject
 
 from ..client.catalog import Catalog, Operation, Resource
 

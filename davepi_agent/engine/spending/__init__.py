@@ -1,0 +1,1 @@
+"""What each caller may spend, and what they have."""

@@ -1,0 +1,1 @@
+"""Runs a local model server as a child process."""
