@@ -81,7 +81,7 @@ class _Site(web.BaseSite):
         for connection in [each for each in self.waiting if each.between_requests and not each.held]:
             connection.hang_up()
 
-    def read_soon(self, connection: "_Connection") -> None:
+    def read_soon(self, connection: _Connection) -> None:
         """Have it read what it holds: now, or in a later pass if this one is full."""
         if not self._reads:
             asyncio.get_running_loop().call_soon(self._next_pass)

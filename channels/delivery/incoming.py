@@ -87,10 +87,10 @@ class Incoming:
         """Whether there is anything for the model to read."""
         return bool(self.text.strip() or self.quotes or self.files)
 
-    def without_words(self) -> "Incoming":
+    def without_words(self) -> Incoming:
         return replace(self, text="", quotes=(), files=())
 
-    def joined(self, later: "Incoming") -> "Incoming | None":
+    def joined(self, later: Incoming) -> Incoming | None:
         """The two as one message, or None if one could not hold them."""
         gap = "" if self.cut_short else "\n"
         text = gap.join(filter(None, (self.text, later.text)))

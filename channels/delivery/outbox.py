@@ -31,7 +31,7 @@ class Outbox:
             return message.origin
         try:
             return await persist(self._platform.limits, partial(self._platform.private_chat, message))
-        except (Undeliverable, Refused):
+        except Undeliverable, Refused:
             await self.tell_sparingly(message, NO_PRIVATE_CHAT)
             return None
 

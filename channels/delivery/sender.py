@@ -7,7 +7,6 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
 
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.channel import Host
@@ -21,7 +20,6 @@ from davepi_agent.render.xlsx import to_xlsx
 from .errors import Refused, Throttled, TooLong, Unreachable
 from .reply import Limits, Reply
 
-T = TypeVar("T")
 Send = Callable[[str], Awaitable[None]]
 log = logging.getLogger(__name__)
 
@@ -32,7 +30,7 @@ SHORTEST_PIECE = 100
 TITLE_WIDTH = 150
 
 
-async def persist(limits: Limits, call: Callable[[], Awaitable[T]], attempts: int | None = None) -> T:
+async def persist[T](limits: Limits, call: Callable[[], Awaitable[T]], attempts: int | None = None) -> T:
     """Make a call to the platform, waiting out rate limits and outages. Only outages count as attempts."""
     give_up, outages = time.monotonic() + limits.patience_seconds, 0
     while True:

@@ -168,7 +168,7 @@ class Auth:
         hops = [*",".join(request.headers.getall("X-Forwarded-For", ())).split(","), request.remote or ""]
         try:
             address = ipaddress.ip_address(hops[-1 - self._settings.agent_http_proxies].strip())
-        except (IndexError, ValueError):
+        except IndexError, ValueError:
             return hops[-1]
         if isinstance(address, ipaddress.IPv4Address):
             return str(address)

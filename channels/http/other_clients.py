@@ -46,7 +46,7 @@ class OtherClientRoutes:
     async def _download(self, request: web.Request) -> web.Response:
         return await (await self._openai()).download(request)
 
-    async def _openai(self) -> "Completions":
+    async def _openai(self) -> Completions:
         if self._completions is None:
             module = await import_late(".openai.completions", __package__)
             self._completions = module.Completions(self._host, self._auth, self._settings.agent_link_base_url)

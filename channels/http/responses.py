@@ -2,7 +2,6 @@
 
 import logging
 from http import HTTPStatus
-from typing import TypeVar
 
 import orjson
 from aiohttp import web
@@ -65,18 +64,14 @@ class Body(BaseModel):
     model_config = ConfigDict(strict=True, frozen=True, defer_build=True)
 
 
-B = TypeVar("B", bound=Body)
-Q = TypeVar("Q", bound=BaseModel)
-
-
-async def read_body(request: web.Request, shape: type[B]) -> B:
+async def read_body[B: Body](request: web.Request, shape: type[B]) -> B:
     try:
         return shape.model_validate_json(await request.read())
     except ValidationError as error:
         raise invalid(error) from None
 
 
-def read_query(request: web.Request, shape: type[Q]) -> Q:
+def read_query[Q: BaseModel](request: web.Request, shape: type[Q]) -> Q:
     try:
         return shape.model_validate(dict(request.query))
     except ValidationError as error:

@@ -45,13 +45,13 @@ class SlackApi:
         # Slack's word for why it refused the bot token, until a call succeeds again.
         self.token_fault = ""
 
-    async def client(self) -> "AsyncWebClient":
+    async def client(self) -> AsyncWebClient:
         if self._client is None:
             sdk = await import_late("slack_sdk.web.async_client")
             self._client = self._client or self._build(sdk.AsyncWebClient)
         return self._client
 
-    async def call(self, method: str, **arguments: Json) -> "AsyncSlackResponse":
+    async def call(self, method: str, **arguments: Json) -> AsyncSlackResponse:
         """One attempt at one of the SDK's methods. Raises a `PlatformError`."""
         client = await self.client()
         from slack_sdk.errors import SlackApiError, SlackRequestError
@@ -80,7 +80,7 @@ class SlackApi:
         if self._client and self._client.session:
             await self._client.session.close()
 
-    def _build(self, make: "type[AsyncWebClient]") -> "AsyncWebClient":
+    def _build(self, make: type[AsyncWebClient]) -> AsyncWebClient:
         session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT_SECONDS))
         # The SDK's own retries would be made for posts too, and would ignore our deadlines.
         client = make(self._token.get_secret_value(), self._base_url, session=session, retry_handlers=[])

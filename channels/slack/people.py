@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from aiolimiter import AsyncLimiter
 from cachetools import TTLCache
@@ -12,7 +12,6 @@ from ..delivery import Refused, Throttled
 from . import markup
 from .api import SlackApi
 
-T = TypeVar("T")
 # Also how long someone who was made a guest is still taken for a member.
 CACHE_SECONDS = 300
 CACHE_ENTRIES = 10_000
@@ -37,7 +36,7 @@ class Person:
     member: bool = False
 
 
-class Lookups(Generic[T]):
+class Lookups[T]:
     """Recent answers by key. Callers who ask at the same time share one request, and failures are not kept."""
 
     def __init__(self, fetch: Callable[[str], Coroutine[Any, Any, T]]) -> None:

@@ -104,7 +104,7 @@ def translated() -> Iterator[None]:
     except error.RetryAfter as failure:
         wait = failure.retry_after
         raise Throttled(wait.total_seconds() if isinstance(wait, timedelta) else wait) from None
-    except (error.InvalidToken, error.EndPointNotFound):
+    except error.InvalidToken, error.EndPointNotFound:
         raise Undeliverable("Telegram rejected TELEGRAM_BOT_TOKEN. Copy it again from @BotFather.") from None
     except error.Forbidden as failure:
         raise Undeliverable(failure.message) from None

@@ -69,7 +69,7 @@ class TelegramChannel(ChatChannel):
         self._poller = Poller(self, api, self._settings)
         await self._poller.run()
 
-    async def _loaded(self) -> "Api":
+    async def _loaded(self) -> Api:
         if self._api is None:
             module = await import_late(".api", __package__)
             self._api = self._api or module.Api(self._settings.telegram_api_url, self._token)

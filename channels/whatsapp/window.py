@@ -61,7 +61,7 @@ class Window:
             if failed and (message := await notes.noted(name)):
                 try:
                     await self.post(person, orjson.loads(message))
-                except (PlatformError, Postponed):
+                except PlatformError, Postponed:
                     return await self.failed(message_id)
             if failed or at < time.time() - REPORT_SECONDS:
                 await notes.note(name, None)

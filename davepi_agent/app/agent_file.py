@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
 from pydantic import Field, ValidationError, model_validator
 
@@ -49,10 +49,7 @@ class AgentFile(FileEntry):
         return self
 
 
-E = TypeVar("E", bound=FileEntry)
-
-
-def validate(shape: type[E], data: Mapping[str, Any], source: str) -> E:
+def validate[E: FileEntry](shape: type[E], data: Mapping[str, Any], source: str) -> E:
     try:
         return shape.model_validate(data)
     except ValidationError as error:

@@ -16,7 +16,7 @@ from davepi_agent.core.concurrency.tasks import Tasks
 from davepi_agent.core.conversations import Profiles
 from davepi_agent.core.errors import ConfigError
 from davepi_agent.core.model import Model, UsageReport
-from davepi_agent.core.settings import S
+from davepi_agent.core.settings import EnvSettings
 from davepi_agent.core.storage.codec import JsonObject
 from davepi_agent.data.datasets import Dataset
 from davepi_agent.engine.retention import apply_retention
@@ -184,7 +184,7 @@ class App:
         self.channels.clear()
         await self._components.cleanup.aclose()
 
-    def read_settings(self, shape: type[S]) -> S:
+    def read_settings[S: EnvSettings](self, shape: type[S]) -> S:
         return self._environment.read(shape)
 
     def health(self) -> JsonObject:

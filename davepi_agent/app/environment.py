@@ -16,7 +16,7 @@ from pydantic import (
 
 from davepi_agent.core.errors import ConfigError
 from davepi_agent.core.problems import Problem, problems
-from davepi_agent.core.settings import EnvSettings, S
+from davepi_agent.core.settings import EnvSettings
 
 from .env_file import export_for_libraries, read_env_file
 
@@ -50,7 +50,7 @@ class Environment:
         # which other programs share.
         self.doubts = dict(self._file.doubts)
 
-    def only(self, prefixes: tuple[str, ...], overrides: Mapping[str, Any]) -> "Environment":
+    def only(self, prefixes: tuple[str, ...], overrides: Mapping[str, Any]) -> Environment:
         """These overrides, and of the rest only the settings with one of the prefixes."""
         narrowed = copy.copy(self)
         narrowed._values = {name: value for name, value in self._values.items() if name.startswith(prefixes)}
@@ -60,7 +60,7 @@ class Environment:
     def mentions(self, prefix: str) -> bool:
         return any(name.startswith(prefix) and value is not None for name, value in self._values.items())
 
-    def read(self, shape: type[S]) -> S:
+    def read[S: EnvSettings](self, shape: type[S]) -> S:
         given = {name: value for name in shape.model_fields if (value := self._values.get(name)) is not None}
         self._notice_misspellings(set(shape.model_fields), shape.model_fields.keys() - given.keys())
         if twice := [self._file.errors[name] for name in shape.model_fields if name in self._file.errors]:

@@ -5,7 +5,6 @@ import secrets
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.concurrency.tasks import together
@@ -16,7 +15,6 @@ from davepi_agent.core.writes import CODE_ALPHABETS, Outcome
 
 from .sets import ChangeSet, Step, StepResult
 
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 PAGE = 500
@@ -149,7 +147,7 @@ class StoredSets:
             await self._expire(name, self.retention_seconds)
         await self.store.publish(name, b"")
 
-    async def _items(self, name: str, shape: type[T]) -> list[T]:
+    async def _items[T](self, name: str, shape: type[T]) -> list[T]:
         items: list[T] = []
         # A page at a time, so that decoding a large set lets other turns run.
         while True:

@@ -79,7 +79,7 @@ async def _evaluate(options: _Options) -> int:
     return 0
 
 
-async def _ask_all(options: _Options) -> "Outcome":
+async def _ask_all(options: _Options) -> Outcome:
     from davepi_agent.core.callers import AT_THE_TERMINAL, Sender
     from davepi_agent.demo.business import QUESTIONS_FILE
     from davepi_agent.evals.cases import read_cases
@@ -107,7 +107,7 @@ async def _ask_all(options: _Options) -> "Outcome":
 
 
 @contextlib.asynccontextmanager
-async def _app(options: _Options, cases: "tuple[Case, ...]") -> AsyncIterator["tuple[App, tuple[Case, ...]]"]:
+async def _app(options: _Options, cases: tuple[Case, ...]) -> AsyncIterator[tuple[App, tuple[Case, ...]]]:
     from davepi_agent.app.environment import Environment
     from davepi_agent.app.settings import Settings
     from davepi_agent.core.errors import ConfigError
@@ -132,7 +132,7 @@ async def _app(options: _Options, cases: "tuple[Case, ...]") -> AsyncIterator["t
         yield app, cases
 
 
-def _show(position: str, attempt: "Attempt") -> None:
+def _show(position: str, attempt: Attempt) -> None:
     from davepi_agent.render.tables import clip
 
     mark = click.style("WRONG", "red") if attempt.fault else click.style("right", "green")

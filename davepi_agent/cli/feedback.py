@@ -23,7 +23,7 @@ def feedback() -> None:
 @feedback.command("list")
 @click.option("--rating", type=click.Choice(["up", "down"]), help="List only these.")
 @click.option("--limit", default=20, type=click.IntRange(1), show_default=True, help="How many to list.")
-def list_feedback(rating: "Rating | None", limit: int) -> None:
+def list_feedback(rating: Rating | None, limit: int) -> None:
     """List the latest rated exchanges."""
     run(_list(rating, limit))
 
@@ -62,7 +62,7 @@ def usage(days: int, by: str | None, as_csv: bool) -> None:
     run(_usage(days, by, as_csv))
 
 
-async def _list(rating: "Rating | None", limit: int) -> None:
+async def _list(rating: Rating | None, limit: int) -> None:
     from davepi_agent.app.environment import Environment
     from davepi_agent.render.tables import clip
 
@@ -76,7 +76,7 @@ async def _list(rating: "Rating | None", limit: int) -> None:
         click.echo("No answer has been rated so." if rating else "No answer has been rated.", err=True)
 
 
-async def _find(feedback_id: str) -> "Feedback":
+async def _find(feedback_id: str) -> Feedback:
     from davepi_agent.app.environment import Environment
 
     async with opened(Environment(), quiet=True) as app:

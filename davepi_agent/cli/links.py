@@ -32,7 +32,7 @@ def revoke(who: str) -> None:
 
 
 @contextlib.asynccontextmanager
-async def _linker() -> AsyncIterator["Linker"]:
+async def _linker() -> AsyncIterator[Linker]:
     from davepi_agent.app.environment import Environment
     from davepi_agent.core.errors import ConfigError
 

@@ -32,7 +32,7 @@ def run(command: Coroutine[Any, Any, int | None]) -> NoReturn:
 
 
 @contextlib.asynccontextmanager
-async def opened(environment: "Environment", quiet: bool = False, **options: Any) -> AsyncIterator["App"]:
+async def opened(environment: Environment, quiet: bool = False, **options: Any) -> AsyncIterator[App]:
     """The app with its log set up. A `quiet` command logs only errors, unless LOG_LEVEL is set."""
     from davepi_agent.app import logs
     from davepi_agent.app.application import App

@@ -66,7 +66,7 @@ async def _list() -> None:
                 click.echo("".join(each if each.isprintable() else " " for each in line).rstrip())
 
 
-def _lines(view: "ScheduleView", zone: tzinfo, whole: bool) -> Iterator[str]:
+def _lines(view: ScheduleView, zone: tzinfo, whole: bool) -> Iterator[str]:
     ref, fields = view.conversation, view.fields
     owner = f"{ref.caller.channel}:{ref.caller.account or ref.caller.user_id}"
     yield f'{view.id}: {view.kind} "{fields.name}" of {owner}, {view.state}. {view.reason * whole}'
@@ -79,7 +79,7 @@ def _lines(view: "ScheduleView", zone: tzinfo, whole: bool) -> Iterator[str]:
         yield f"  {_when(past.started_at, zone)}  {past.outcome} {past.text * whole}"
 
 
-async def _set_state(schedule_id: str, state: "ScheduleState") -> None:
+async def _set_state(schedule_id: str, state: ScheduleState) -> None:
     from davepi_agent.app.environment import Environment
 
     async with opened(Environment(), quiet=True) as app:

@@ -40,7 +40,7 @@ def revoke(name: str) -> None:
 
 
 @contextlib.asynccontextmanager
-async def _stored() -> AsyncIterator["PersonalTokens"]:
+async def _stored() -> AsyncIterator[PersonalTokens]:
     """Opens the store alone, so that this works beside a running agent and before a model is set up."""
     from davepi_agent.app.environment import Environment
     from davepi_agent.app.settings import Settings

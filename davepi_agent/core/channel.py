@@ -18,7 +18,7 @@ from .errors import ConfigError
 from .events import Event
 from .model import UsageReport
 from .schedules import Schedules
-from .settings import S
+from .settings import EnvSettings
 from .storage.codec import JsonObject
 from .storage.store import Store
 from .visuals import Chart
@@ -88,7 +88,7 @@ class Host(Protocol):
     @property
     def schedules(self) -> Schedules: ...
 
-    def read_settings(self, shape: type[S]) -> S:
+    def read_settings[S: EnvSettings](self, shape: type[S]) -> S:
         """Raises `ConfigError`, naming the variable."""
 
     def health(self) -> JsonObject:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from .callers import Caller
 from .events import Event
@@ -12,7 +12,6 @@ from .requests import TurnRequest
 from .sources import Source
 from .writes import ProposedWrite, WriteRecord
 
-T = TypeVar("T")
 # The id of the turn that this task works for, for the log.
 current_turn: ContextVar[str] = ContextVar("current_turn", default="")
 
@@ -87,7 +86,7 @@ class TurnContext:
     def caller(self) -> Caller:
         return self.request.caller
 
-    def local(self, kind: type[T], make: Callable[[], T]) -> T:
+    def local[T](self, kind: type[T], make: Callable[[], T]) -> T:
         """A toolset's own state, made on first use and gone when the turn ends."""
         if kind not in self.ledger.state:
             self.ledger.state[kind] = make()

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, HttpUrl, SecretStr, field_validator
 
@@ -22,9 +22,6 @@ class EnvSettings(BaseModel):
         if isinstance(value, SecretStr) and not value.get_secret_value().isprintable():
             raise ValueError("holds a line break or an invisible character. Paste it again.")
         return value
-
-
-S = TypeVar("S", bound=EnvSettings)
 
 
 def _split(value: object) -> object:

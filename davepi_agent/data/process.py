@@ -70,7 +70,7 @@ class QueryProcess:
             except TimeoutError:
                 self._stop()
                 raise ToolError(f"The query was stopped after {seconds} seconds. Make it simpler.") from None
-            except (ConnectionError, asyncio.IncompleteReadError):
+            except ConnectionError, asyncio.IncompleteReadError:
                 self._stop()
                 log.warning("The query process ended in the middle of a query")
                 raise ToolError(

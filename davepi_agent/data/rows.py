@@ -26,7 +26,7 @@ class Rows:
         self.add(lines)
 
     @classmethod
-    def of(cls, rows: Iterable[JsonObject]) -> "Rows":
+    def of(cls, rows: Iterable[JsonObject]) -> Rows:
         return cls(as_lines(rows))
 
     def add(self, lines: bytes) -> None:

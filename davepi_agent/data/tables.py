@@ -86,7 +86,7 @@ class Tables:
     async def close(self) -> None:
         await self.process.close()
 
-    async def _open(self, opening: "_Opening", args: JsonObject, around: str) -> Dataset:
+    async def _open(self, opening: _Opening, args: JsonObject, around: str) -> Dataset:
         given = [name for name in ("sql", "source", "rows") if args.get(name)] or ["rows"] * ("rows" in args)
         if len(given) != 1:
             raise ToolError("Give one of sql, source (a handle such as r1) or rows.")

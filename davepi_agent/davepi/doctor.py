@@ -116,7 +116,7 @@ async def _check_bearer(backend: Backend, path: str, bearer: str, description: b
         return Check("DAVEPI_BEARER", False, f"{path} gave HTTP {reply.status}. Check DAVEPI_MCP_PATH.")
     try:
         left = jwt.decode(bearer, options={"verify_signature": False})["exp"] - time.time()
-    except (jwt.PyJWTError, KeyError):
+    except jwt.PyJWTError, KeyError:
         return Check("DAVEPI_BEARER", True, "accepted")
     if left > 7 * 86_400:
         return Check("DAVEPI_BEARER", True, f"accepted; a JWT that expires in {left / 86_400:.0f} days")

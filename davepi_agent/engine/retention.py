@@ -42,7 +42,7 @@ async def apply_retention(store: Store, seconds: float, *others: Callable[[float
                     await expire_all()
                 await store.put(APPLIED, wanted, None)
             return
-        except (Unavailable, LeaseLost):
+        except Unavailable, LeaseLost:
             await asyncio.sleep(RETRY_SECONDS)
 
 

@@ -33,7 +33,7 @@ class Outcome:
     version: Literal[1] = 1
 
     @classmethod
-    def read(cls, path: Path) -> "Outcome":
+    def read(cls, path: Path) -> Outcome:
         try:
             outcome = decode(cls, read_text(path).encode())
         except ValidationError:
@@ -64,7 +64,7 @@ class Outcome:
             if 0 < _right(attempts) < len(attempts):
                 yield f"unsteady  {_score(attempts)}  {question}"
 
-    def compared_with(self, earlier: "Outcome") -> Iterator[str]:
+    def compared_with(self, earlier: Outcome) -> Iterator[str]:
         """Only the questions that both runs have are counted."""
         before, now = earlier.by_question(), self.by_question()
         shared = [question for question in now if question in before]

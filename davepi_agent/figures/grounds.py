@@ -53,13 +53,13 @@ class Grounds:
     _typed_columns: Collection[str] = ()
 
     @classmethod
-    def of_text(cls, text: str) -> "Grounds":
+    def of_text(cls, text: str) -> Grounds:
         grounds = cls()
         grounds._read_text(text)
         return grounds
 
     @classmethod
-    def of_message(cls, message: UserMessage) -> "Grounds":
+    def of_message(cls, message: UserMessage) -> Grounds:
         if not message.parts:
             return cls.of_text(message.note)
         # A reply may quote an answer, and the figures that were doubted in it are no surer for that.
@@ -73,7 +73,7 @@ class Grounds:
         return grounds
 
     @classmethod
-    def of_call(cls, call: ToolCall, result: ToolResult) -> "Grounds":
+    def of_call(cls, call: ToolCall, result: ToolResult) -> Grounds:
         """What the tool returned, less what it only gave back of the model's own typing."""
         value, args = result.value, call.args.get("arguments") if call.name == "call_tool" else call.args
         if isinstance(value, str) and value[:1] in "{[":

@@ -74,5 +74,5 @@ async def _ask(settings: FileSettings, data: bytes, extension: str, media_type: 
         raise Unavailable(
             f"TRANSCRIPTION_URL is out of reach: {why_unreachable(error) or type(error).__name__}"
         ) from None
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except ValueError, LookupError, TypeError, AttributeError:
         raise Unavailable("TRANSCRIPTION_URL answered with something other than a transcript.") from None

@@ -91,7 +91,7 @@ class ServerConnection:
     def _unavailable(self, reason: object) -> ToolError:
         return ToolError(f"Not done: the server {self.name} is not available ({reason}).")
 
-    async def _follow(self, session: "ServerSession") -> None:
+    async def _follow(self, session: ServerSession) -> None:
         while True:
             tools = await session.tools()
             self._session = session

@@ -35,13 +35,13 @@ class Endpoint:
 
 @dataclass(frozen=True, slots=True)
 class SdkClient:
-    client: "AsyncAnthropic | AsyncOpenAI"
+    client: AsyncAnthropic | AsyncOpenAI
     sdk: ModuleType
     base_url: str = field(repr=False)
     # What reading a response can raise.
     read_errors: tuple[type[Exception], ...]
 
-    async def request(self, path: str, body: bytes | None, stream: bool = False) -> "Response":
+    async def request(self, path: str, body: bytes | None, stream: bool = False) -> Response:
         """POST the bytes as they are, or GET without any. The SDK's typed methods would walk the whole history."""
         import httpx2
 

@@ -72,7 +72,7 @@ class Fault(Exception):
         self.wording = f"{kind} {text}".lower()
 
     @classmethod
-    def of_response(cls, status: int, body: bytes, headers: Mapping[str, str]) -> "Fault":
+    def of_response(cls, status: int, body: bytes, headers: Mapping[str, str]) -> Fault:
         try:
             error = orjson.loads(body)
         except orjson.JSONDecodeError:
@@ -80,14 +80,14 @@ class Fault(Exception):
         return cls(status, *_describe(error), _retry_after(headers))
 
     @classmethod
-    def of_event(cls, error: Json) -> "Fault":
+    def of_event(cls, error: Json) -> Fault:
         text, kind = _describe(error)
         code = error.get("code") if isinstance(error, dict) else None
         named = next((status for name, status in _STATUS_OF_TYPE.items() if name in kind), 500)
         return cls(code if isinstance(code, int) and 400 <= code < 600 else named, text, kind)
 
     @classmethod
-    def of_unstreamed(cls, body: bytes) -> "Fault":
+    def of_unstreamed(cls, body: bytes) -> Fault:
         """A 200 that is no stream: an error from a gateway, or a page at the wrong URL."""
         with suppress(orjson.JSONDecodeError, LookupError, TypeError):
             fault = cls.of_event(orjson.loads(body)["error"])
@@ -96,7 +96,7 @@ class Fault(Exception):
         return cls(200, "The answer is not an event stream.")
 
     @classmethod
-    def cut(cls, text: str) -> "Fault":
+    def cut(cls, text: str) -> Fault:
         return cls(CUT, text)
 
     def mentions(self, *phrases: str) -> bool:

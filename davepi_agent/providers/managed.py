@@ -97,7 +97,7 @@ class ManagedModel(LlamaCppModel):
         try:
             async with asyncio.timeout(PROBE_SECONDS):
                 await connection.request(self._ready_path, None)
-        except (Fault, TimeoutError):
+        except Fault, TimeoutError:
             return False
         return True
 

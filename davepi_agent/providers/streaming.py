@@ -162,7 +162,7 @@ class StreamingModel:
         except orjson.JSONEncodeError as error:
             raise ModelError(f"The conversation cannot be sent to the model: {error}.") from None
 
-    def _connection(self) -> "asyncio.Task[SdkClient]":
+    def _connection(self) -> asyncio.Task[SdkClient]:
         if self._connecting is None:
             self._connecting = asyncio.create_task(connect(self._endpoint))
         return self._connecting
@@ -190,7 +190,7 @@ class StreamingModel:
         await self._take_turn()
         try:
             await self._exchange(body, reader)
-        except (asyncio.CancelledError, ModelTimeout):
+        except asyncio.CancelledError, ModelTimeout:
             # The provider has the prompt, and charges for it.
             reader.began = True
             raise
@@ -229,7 +229,7 @@ class StreamingModel:
         except TimeoutError:
             raise ModelTimeout("Too many requests are waiting for the model (LLM_RPM). Try again shortly.") from None
 
-    async def _read(self, response: "Response", reader: Reader, silence: asyncio.Timeout) -> None:
+    async def _read(self, response: Response, reader: Reader, silence: asyncio.Timeout) -> None:
         if response.headers.get("content-type", "").startswith(("application/json", "text/html")):
             raise Fault.of_unstreamed(await response.aread())
         lines, size, loop = DataLines(), 0, asyncio.get_running_loop()

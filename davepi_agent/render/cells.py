@@ -73,7 +73,7 @@ def read_date(value: Json, column: Column) -> date | datetime | None:
             return date.fromisoformat(value[:10])
         moment = datetime.fromisoformat(value)
         moment = moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
     return moment.date() if column.dates == "day" else moment
 

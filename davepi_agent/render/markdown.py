@@ -129,7 +129,7 @@ def _first_unclosed(line: str) -> int | None:
 
 
 @cache
-def _parser() -> "MarkdownIt":
+def _parser() -> MarkdownIt:
     from markdown_it import MarkdownIt
 
     # Link definitions are off because they show nothing: a line that looks like one would be lost.
@@ -146,7 +146,7 @@ class _Writer:
         self._lists = 0
         self._rows: list[list[str]] | None = None
 
-    def take(self, token: "Token") -> None:
+    def take(self, token: Token) -> None:
         kind = token.type.removesuffix("_open").removesuffix("_close")
         if self._rows is not None or kind == "table":
             self._table(token)
@@ -164,7 +164,7 @@ class _Writer:
         if token.block and token.nesting < 1 and kind != "inline":
             self._gap = max(self._gap, 1 if self._lists else 2)
 
-    def _inline(self, tokens: list["Token"]) -> None:
+    def _inline(self, tokens: list[Token]) -> None:
         products = set[int]()
         for token in tokens:
             # Markdown reads 2*3*4 as 234 with an italic 3.
@@ -177,7 +177,7 @@ class _Writer:
             else:
                 self.take(token)
 
-    def _leaf(self, token: "Token") -> None:
+    def _leaf(self, token: Token) -> None:
         if token.type in ("fence", "code_block"):
             self._write(token.content.rstrip("\n"), "block")
         elif token.type == "image":
@@ -188,7 +188,7 @@ class _Writer:
             text = {"softbreak": "\n", "hardbreak": "\n", "hr": "———"}.get(token.type, token.content)
             self._write(text, "code" if token.type == "code_inline" else None)
 
-    def _style(self, style: Style, token: "Token") -> None:
+    def _style(self, style: Style, token: Token) -> None:
         if token.nesting > 0:
             self._open.append((style, self._position(), str(token.attrs.get("href", ""))))
         else:
@@ -202,7 +202,7 @@ class _Writer:
         if start < len(self.out.text) and (style != "link" or _WEB_LINK.match(url)):
             self.out.spans.append(Span(style, start, len(self.out.text), url))
 
-    def _table(self, token: "Token") -> None:
+    def _table(self, token: Token) -> None:
         if self._rows is None:
             self._rows = []
         elif token.type == "tr_open":

@@ -33,7 +33,7 @@ def monospace(table: Table, max_width: int, max_rows: int) -> str:
             for row in rows
         )
     lines = [labels, ["-" * width for width in widths], *rows]
-    return "\n".join(GAP.join(map(_padded, line, widths, table.columns)).rstrip() for line in lines)
+    return "\n".join(GAP.join(map(_padded, line, widths, table.columns, strict=True)).rstrip() for line in lines)
 
 
 def clip(text: str, width: int) -> str:

@@ -95,7 +95,7 @@ def _moment(text: str, zone: ZoneInfo) -> float:
         # A day alone would silently mean midnight.
         if ":" in text:
             return datetime.fromtimestamp(found.replace(tzinfo=found.tzinfo or zone).timestamp(), zone).timestamp()
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         pass
     raise InvalidRequest('at takes a local date and time, such as "2027-03-05T09:00".')
 

@@ -79,7 +79,7 @@ class PersonalClock(Clock):
         run = PersonalRun(self.host, self._channel, self._watches, self.schedule, progress, lease)
         try:
             posted = await run(tick)
-        except (Unavailable, LeaseLost):
+        except Unavailable, LeaseLost:
             raise
         except Exception as error:
             wait = await self._failed(run, error, now)
@@ -124,7 +124,7 @@ class PersonalClock(Clock):
     async def _say(self, run: PersonalRun, text: str, occasion: float) -> None:
         try:
             await run.announce(f"The {self.schedule.kind} “{escaped(self.schedule.name)}” {text}", occasion)
-        except (Postponed, Unavailable):
+        except Postponed, Unavailable:
             raise
         except AgentError as error:
             log.error("The notice for schedule %s was not delivered: %s", self.name, error)

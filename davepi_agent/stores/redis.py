@@ -199,7 +199,7 @@ def _connections(url: str) -> tuple[AbstractConnection, AbstractConnection]:
         options: dict[str, Any] = {**parse_url(parts.geturl()), "protocol": 2, "socket_timeout": None}
         pool = ConnectionPool(**options, redis_connect_func=_handshake)
         return pool.make_connection(), pool.make_connection()  # type: ignore[no-untyped-call]
-    except (ValueError, TypeError, exceptions.RedisError):
+    except ValueError, TypeError, exceptions.RedisError:
         raise ConfigError(_BAD_URL) from None
 
 

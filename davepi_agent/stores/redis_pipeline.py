@@ -30,7 +30,7 @@ REPEATABLE = frozenset({"GET", "LRANGE", "ZREVRANGEBYSCORE", "SCAN", "SUBSCRIBE"
 
 class _Request(NamedTuple):
     command: Command
-    reply: "asyncio.Future[Any]"
+    reply: asyncio.Future[Any]
     asked_at: float
 
 
@@ -65,7 +65,7 @@ class Pipeline:
         await asyncio.wait([self._task])
         self._fail_all()
 
-    def send(self, command: Command) -> "asyncio.Future[Any]":
+    def send(self, command: Command) -> asyncio.Future[Any]:
         """The future's result is the reply, or an exception. Cancelling it leaves the command on its way."""
         self._unsent.append(request := _request(command))
         self._wanted.set()

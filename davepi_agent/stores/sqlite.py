@@ -8,7 +8,7 @@ import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from davepi_agent.core.concurrency.budgets import charge
 from davepi_agent.core.errors import ConfigError, LeaseLost, Unavailable
@@ -18,7 +18,6 @@ from .sqlite_clock import ExpiryClock
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 SWEEP_SECONDS = 60
 SWEEP_KEYS = 500
 LARGEST_PROBE_BYTES = 1_000_000
@@ -200,7 +199,7 @@ class SqliteStore:
         if self._lock:
             self._lock.close()
 
-    async def _run(self, work: Callable[[], T]) -> T:
+    async def _run[T](self, work: Callable[[], T]) -> T:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, work)
         except sqlite3.Error as error:
@@ -214,7 +213,7 @@ class SqliteStore:
         """The statement takes the key, the time, and then `parameters`."""
         return await self._run(lambda: self._db.execute(sql, (key, self._clock.tick(), *parameters)).fetchall())
 
-    async def _write(self, work: Callable[[], T], fence: Fence | None = None, size: int = 0) -> T:
+    async def _write[T](self, work: Callable[[], T], fence: Fence | None = None, size: int = 0) -> T:
         def transaction() -> T:
             self._clock.tick()
             self._db.execute("BEGIN IMMEDIATE")

@@ -43,7 +43,7 @@ def parsed(value: Json, shape: Json) -> Json:
 
 
 @lru_cache(maxsize=512)
-def _validator(schema: bytes) -> "Validator":
+def _validator(schema: bytes) -> Validator:
     from jsonschema import Draft7Validator
     from referencing import Registry
 

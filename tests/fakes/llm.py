@@ -125,7 +125,7 @@ class FakeLLM:
         try:
             step = self._steps.popleft() if self._steps else self.responder(view)
             return await self._play(await step if inspect.isawaitable(step) else step, wire, request)
-        except (asyncio.CancelledError, ConnectionError):
+        except asyncio.CancelledError, ConnectionError:
             self.abandoned += 1
             raise asyncio.CancelledError from None
         finally:

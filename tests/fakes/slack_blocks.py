@@ -30,7 +30,7 @@ def check_blocks(blocks):
             # The SDK's models hold Slack's limits, but the client does not apply them to dicts.
             Block.parse(dict(block)).to_dict()
             CHECKS[block["type"]](block)
-        except (SlackObjectFormationError, AttributeError, KeyError, TypeError):
+        except SlackObjectFormationError, AttributeError, KeyError, TypeError:
             raise Refused("invalid_blocks") from None
     require(len(visible(blocks)) <= 13_000, "msg_blocks_too_long")
 

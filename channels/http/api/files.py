@@ -33,7 +33,7 @@ class FileRoutes:
             raise InvalidRequest(EXPECTED)
         try:
             name, data = await _file_in(request)
-        except (ValueError, HttpProcessingError):
+        except ValueError, HttpProcessingError:
             raise InvalidRequest(EXPECTED) from None
         await self._auth.count_upload(request, caller, len(data))
         return json_reply({"fileId": await self._uploads.upload(caller, name, data)})

@@ -33,7 +33,7 @@ class Asset:
     etag: str
 
     @classmethod
-    def read(cls, path: Path) -> "Asset":
+    def read(cls, path: Path) -> Asset:
         plain = path.read_bytes()
         return cls(plain, gzip.compress(plain), hashlib.sha256(plain).hexdigest()[:20])
 
@@ -66,7 +66,7 @@ class Pages:
         return web.Response(text=html, status=status, content_type="text/html", headers=headers)
 
     @cached_property
-    def _templates(self) -> "Environment":
+    def _templates(self) -> Environment:
         from jinja2 import Environment, FileSystemLoader
 
         return Environment(loader=FileSystemLoader(HERE / "html"), autoescape=True)

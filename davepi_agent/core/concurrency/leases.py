@@ -24,7 +24,7 @@ class Lease:
         self._renewal = asyncio.create_task(self._keep())
 
     @classmethod
-    async def acquire(cls, store: Store, name: str, wait: float | None = 0) -> "Lease | None":
+    async def acquire(cls, store: Store, name: str, wait: float | None = 0) -> Lease | None:
         """Take the lease, waiting up to `wait` seconds (None: for ever) for its holder."""
         fence = Fence(f"lease:{name}", secrets.token_hex(16).encode())
         try:

@@ -7,11 +7,10 @@ import logging
 import threading
 from collections.abc import AsyncIterator, Coroutine, Iterable
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 from ..errors import LeaseLost, Unavailable
 
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 # The SDKs share packages with import cycles, which two threads importing at once can find half made.
 _importing = threading.Lock()
@@ -27,7 +26,7 @@ async def import_late(name: str, package: str | None = None) -> ModuleType:
     return await asyncio.to_thread(load)
 
 
-async def together(jobs: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+async def together[T](jobs: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     """Run the jobs at once. The first error cancels the rest and is raised as it is, not in a group."""
     waiting = list(jobs)
     if len(waiting) == 1:
@@ -40,7 +39,7 @@ async def together(jobs: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     return [task.result() for task in tasks]
 
 
-async def result_of(work: asyncio.Future[T]) -> T:
+async def result_of[T](work: asyncio.Future[T]) -> T:
     """As `asyncio.shield`, which logs a traceback if the work fails after its waiter has gone. This does not."""
     if not work.done():
         work.add_done_callback(lambda done: done.cancelled() or done.exception())
@@ -62,7 +61,7 @@ class Tasks:
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
 
-    def spawn(self, job: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def spawn[T](self, job: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(job)
         self._running.add(task)
         task.add_done_callback(self._finished)

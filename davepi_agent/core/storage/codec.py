@@ -1,14 +1,13 @@
 """JSON for the model and for the store."""
 
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import orjson
 from pydantic import TypeAdapter
 
 Json = Any
 JsonObject = dict[str, Any]
-T = TypeVar("T")
 
 
 def compact(value: Json) -> str:
@@ -25,6 +24,6 @@ def adapter(shape: Any) -> TypeAdapter[Any]:
     return TypeAdapter(shape)
 
 
-def decode(shape: type[T], data: bytes) -> T:
+def decode[T](shape: type[T], data: bytes) -> T:
     value: T = adapter(shape).validate_json(data)  # type: ignore[arg-type]
     return value

@@ -118,13 +118,13 @@ class _Span:
             node, dates = exp.Literal.string(moment.isoformat()), "instant" if isinstance(moment, datetime) else "day"
         self._value, self._dates = exp.Cast(this=node.copy(), to=exp.DataType.build("timestamptz")), dates
 
-    def compare(self, kind: type[exp.Expr], other: "_Span") -> exp.Expr:
+    def compare(self, kind: type[exp.Expr], other: _Span) -> exp.Expr:
         if kind in (exp.LT, exp.GTE):
             # No day straddles the start of another.
             return kind(this=self._first if other._dates == "day" else self._last, expression=other._first)
         return kind(this=self._first, expression=other._last)
 
-    def meets(self, other: "_Span") -> exp.Expr:
+    def meets(self, other: _Span) -> exp.Expr:
         """Starts with an equality, so that a join on it can use a hash table."""
         same_day = exp.cast(self._value, "date").eq(exp.cast(other._value, "date"))
         if "day" in (self._dates, other._dates):

@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import orjson
 
@@ -22,7 +22,6 @@ from .rest import Rest
 if TYPE_CHECKING:
     from .mcp_session import McpSession
 
-T = TypeVar("T")
 
 SERVICE = Caller("operator", "agent", "local")
 POLL_SECONDS = 10
@@ -155,7 +154,7 @@ class Backend:
         await self._tasks.close()
         await self._batches.close()
 
-    async def _authorized(self, caller: Caller, send: Callable[[Credential], Awaitable[T]]) -> T:
+    async def _authorized[T](self, caller: Caller, send: Callable[[Credential], Awaitable[T]]) -> T:
         credential = await self._credentials.of(caller)
         try:
             return await send(credential)
@@ -165,13 +164,13 @@ class Backend:
                 raise
             return await send(fresh)
 
-    async def _open(self) -> "McpSession":
+    async def _open(self) -> McpSession:
         if self._opened is None:
             self._opened = asyncio.get_running_loop().create_future()
             self._tasks.spawn(self._hold_session(self._opened))
         return await result_of(self._opened)
 
-    async def _hold_session(self, opened: "asyncio.Future[McpSession]") -> None:
+    async def _hold_session(self, opened: asyncio.Future[McpSession]) -> None:
         try:
             module = await import_late(".mcp_session", __package__)
             await module.McpSession(self._batches).hold(opened)

@@ -94,7 +94,7 @@ class Http:
                 method, url, data=body, params=query, headers=headers, allow_redirects=False
             ) as response:
                 reply = HttpResponse(response.status, response.headers, await response.read())
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError):
+        except aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError:
             self._note(False)
             raise BackendUnreachable("The data backend cannot be reached.") from None
         except TimeoutError:

@@ -40,7 +40,7 @@ class McpSession:
     def __init__(self, batches: Batches) -> None:
         self._client = ClientSession(dispatcher=_Dispatcher(batches))
 
-    async def hold(self, opened: asyncio.Future["McpSession"]) -> None:
+    async def hold(self, opened: asyncio.Future[McpSession]) -> None:
         """The SDK's session must be entered and left by one task."""
         async with self._client:
             opened.set_result(self)

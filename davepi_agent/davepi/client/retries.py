@@ -6,12 +6,10 @@ import math
 import random
 import time
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from davepi_agent.core.concurrency.budgets import running_budget
 from davepi_agent.core.errors import BackendError, BackendUnauthorized
 
-T = TypeVar("T")
 FIRST_PAUSE_SECONDS = 0.1
 LONGEST_PAUSE_SECONDS = 2
 
@@ -22,7 +20,7 @@ class Retries:
         # The first and the latest failure since a read last worked.
         self._down_since = self._failed_at = -math.inf
 
-    async def __call__(self, read: Callable[[], Awaitable[T]]) -> T:
+    async def __call__[T](self, read: Callable[[], Awaitable[T]]) -> T:
         """Once an outage has outlasted the patience, reads fail at once. Work outside a turn has its own retries."""
         give_up = math.inf
         for attempt in itertools.count():

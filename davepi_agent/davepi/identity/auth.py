@@ -29,7 +29,7 @@ def granted(reply: HttpResponse) -> Grant:
         said = claims(body["accessToken"])
         # By its length of life, since the backend's clock may differ from ours.
         return Grant(body["accessToken"], now, now + said["exp"] - said["iat"], body["refreshToken"])
-    except (KeyError, TypeError, jwt.InvalidTokenError):
+    except KeyError, TypeError, jwt.InvalidTokenError:
         raise reply.failure from None
 
 

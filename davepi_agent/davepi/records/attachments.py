@@ -61,5 +61,5 @@ class Attachments:
             return await self.source(context, args["file"])
         try:
             return FileBody(args["filename"], args["mimeType"], base64.b64decode(args["base64"]))
-        except (KeyError, binascii.Error):
+        except KeyError, binascii.Error:
             raise ToolError("Give the file's base64, filename and mimeType.") from None

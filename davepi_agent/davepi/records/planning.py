@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
 
 from davepi_agent.changes.cards import SHOWN_WHOLE
 from davepi_agent.changes.records import RecordSnapshot, WritePlan
@@ -26,7 +25,6 @@ from .rules import LearnedRules
 from .uniqueness import UniqueKey
 from .value_checks import as_stored, each_of, typed
 
-T = TypeVar("T")
 EDITED_SINCE = "It was changed again since."
 OVERTAKEN = "Someone else changed the record while this was being worked out."
 
@@ -87,7 +85,7 @@ class Planner:
         steps = await self._compute(len(drafts), lambda: self._steps(drafts))
         return WritePlan(steps, self._faults, tuple(dict.fromkeys(self._notes)))
 
-    async def _compute(self, size: int, work: Callable[[], T]) -> T:
+    async def _compute[T](self, size: int, work: Callable[[], T]) -> T:
         return await asyncio.to_thread(work) if size > snapshots.PAGE else work()
 
     def _typed(self, edits: Sequence[tuple[int, RecordEdit]]) -> list[_Draft]:

@@ -72,7 +72,7 @@ def same(sent: Json, stored: Json) -> bool:
     if isinstance(sent, dict) and isinstance(stored, dict):
         return all(same(sent.get(name), stored.get(name)) for name in sent.keys() | (stored.keys() - {"_id"}))
     if isinstance(sent, list) and isinstance(stored, list):
-        return len(sent) == len(stored) and all(map(same, sent, stored))
+        return len(sent) == len(stored) and all(map(same, sent, stored, strict=True))
     return bool(sent == stored) and isinstance(sent, bool) == isinstance(stored, bool)
 
 

@@ -54,11 +54,11 @@ class ResourceTables:
         catalog = await self.discovery.catalog(context.caller)
         return [name for name in catalog.resources if _is_listed(catalog, name, context)]
 
-    async def table(self, name: str, context: TurnContext) -> "ResourceTable | None":
+    async def table(self, name: str, context: TurnContext) -> ResourceTable | None:
         found = next((each for each in await self.names(context) if each.lower() == name), None)
         return await self.open(await self.discovery.catalog(context.caller), found, {}, context) if found else None
 
-    async def matches(self, call: ToolCall, context: TurnContext) -> "ResourceTable":
+    async def matches(self, call: ToolCall, context: TurnContext) -> ResourceTable:
         catalog = await self.discovery.catalog(context.caller)
         operation = catalog.operation(call.name)
         if call.name not in context.offered or operation.verb not in ("list", "search"):
@@ -67,7 +67,7 @@ class ResourceTables:
         check(catalog, operation, call.args, table.withheld)
         return replace(table, args={"sort": "score:desc"} | call.args) if operation.verb == "search" else table
 
-    async def open(self, catalog: Catalog, name: str, args: JsonObject, context: TurnContext) -> "ResourceTable":
+    async def open(self, catalog: Catalog, name: str, args: JsonObject, context: TurnContext) -> ResourceTable:
         """`args` are those of a list or get call."""
         resource, related = catalog.resources[name], {}
         for label in args.get("include", ()):
@@ -93,7 +93,7 @@ class ResourceTable:
     args: JsonObject
     withheld: dict[str, str]
     # By relation, for those that are included.
-    related: Mapping[str, "ResourceTable"]
+    related: Mapping[str, ResourceTable]
 
     @cached_property
     def fields(self) -> dict[str, Column]:

@@ -22,7 +22,7 @@ class UniqueKey:
     _holders: dict[str, list[JsonObject]] = field(default_factory=lambda: defaultdict(list))
 
     @classmethod
-    def all_of(cls, rules: LearnedRules) -> list["UniqueKey"]:
+    def all_of(cls, rules: LearnedRules) -> list[UniqueKey]:
         keys = ((key, tuple(name for name in key if name not in TENANT_FIELDS)) for key in sorted(rules.unique))
         return [cls(rules, own, own != key) for key, own in keys if own]
 

@@ -65,7 +65,7 @@ class Schema:
     def cast(self, name: str, value: Any) -> Any:
         try:
             return _cast(self.types[name], value)
-        except (ValueError, TypeError, KeyError, OverflowError):
+        except ValueError, TypeError, KeyError, OverflowError:
             raise ApiError("INVALID_ID", f"Invalid {name}") from None
 
     def included(self, names: list[str]) -> list[str]:

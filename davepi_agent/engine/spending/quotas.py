@@ -55,7 +55,7 @@ class Quotas:
     usage: UsageLog
 
     @contextlib.asynccontextmanager
-    async def admit(self, request: TurnRequest) -> AsyncIterator["Meter"]:
+    async def admit(self, request: TurnRequest) -> AsyncIterator[Meter]:
         """Raises `RateLimited` for a visitor who has no room left in the store."""
         meter = Meter(self, request)
         if request.caller.kind != "visitor":

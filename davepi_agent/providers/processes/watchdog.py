@@ -13,7 +13,7 @@ from contextlib import suppress
 GRACE_SECONDS = 5
 
 
-def _stop_when_input_closes(child: "subprocess.Popen[bytes]") -> None:
+def _stop_when_input_closes(child: subprocess.Popen[bytes]) -> None:
     os.read(sys.stdin.fileno(), 1)
     # The server alone at first: QVAC leaves a stale lock unless it stops its own worker.
     child.terminate()
