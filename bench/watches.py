@@ -25,6 +25,10 @@ import psutil
 
 from bench import daemon
 from bench.bulk_change import agent, approve
+from davepi_agent.core.callers import Caller
+from davepi_agent.core.requests import ConversationRef
+from davepi_agent.schedules.registry import PersonalSchedule, Registry, new_id
+from davepi_agent.stores import open_store
 from tests.channels.slack.harness import SlackHarness
 from tests.fakes.llm import FakeLLM, call, say
 from tests.fakes.ports import reserve_port
@@ -35,7 +39,7 @@ from tests.turns import until
 URGENT = "SELECT _id, title FROM ticket WHERE priority = 'urgent'"
 MOMENTS = ("before Slack takes the post", "after Slack takes it, before its reply", "at a random moment")
 TICKETS, BATCH = 2000, 100
-BLOCKS, BLOCK_SECONDS, SETTLE_SECONDS = 15, 6, 2
+BLOCKS, BLOCK_SECONDS, SETTLE_SECONDS = 10, 7, 2
 CHART = {"sql": "SELECT status FROM ticket", "kind": "bar", "x": "status", "aggregate": "count"}
 
 
@@ -123,28 +127,38 @@ async def turn_seconds(http, message):
     return time.perf_counter() - began
 
 
+async def store_watches(store_url, count):
+    """Each has a query of its own. Asking for them one by one would take longer than the measurement."""
+    store, ref = await open_store(store_url), ConversationRef(Caller("operator", "http", "local"), "c")
+    for number in range(count):
+        sql = f"{URGENT} AND title NOT LIKE '%Skip {number}.%'"
+        await Registry(store).swap(
+            None, PersonalSchedule(new_id(), "watch", str(number), ref, "UTC", sql=sql, since=time.time())
+        )
+    await store.close()
+
+
 async def load(stack, settings, llm, tenant, watches=500, seconds=300):
     [page] = await tenant.batch([("list_ticket", {"perPage": 1})])
     for first in range(page["totalResults"], TICKETS, BATCH):
         await tenant.create("ticket", *tickets(*(f"Old {first + n}" for n in range(BATCH))))
 
     def respond(request):
-        verb, _, number = request.user_text.rsplit("\n", 1)[-1].partition(" ")
-        if request.tool_results or verb == "plain":
-            return say("Done.")
-        sql = f"{URGENT} AND title NOT LIKE '%Skip {number}.%'"
-        return call("render_chart", CHART) if verb == "chart" else call("watch_query", {"name": number, "sql": sql})
+        return (
+            call("render_chart", CHART)
+            if request.user_text.endswith("chart") and not request.tool_results
+            else say("Done.")
+        )
 
     llm.responder = respond
-    settings |= {"agent_watch_seconds": seconds, "agent_schedules_per_person": watches}
+    store_url = f"file:{stack.enter_context(tempfile.TemporaryDirectory())}/store.db"
+    await store_watches(store_url, watches)
     (_, quiet), (process, busy) = [
-        await stack.enter_async_context(agent(settings | {"agent_http_port": reserve_port(stack)}, None))
-        for _ in range(2)
+        await stack.enter_async_context(agent(settings | own | {"agent_http_port": reserve_port(stack)}, None))
+        for own in ({}, {"agent_watch_seconds": seconds, "store_url": store_url})
     ]
-    for number in range(watches):
-        await approve(busy, f"watch {number}")
     cpu, began = daemon.cpu_seconds(process), time.time()
-    await asyncio.sleep(seconds)
+    await asyncio.sleep(seconds + SETTLE_SECONDS)
     cpu, memory = daemon.cpu_seconds(process) - cpu, sum(each.memory_info().rss for each in daemon.family(process))
     async with busy.get("/schedules") as response:
         runs = [each["runs"][0] for each in (await response.json())["schedules"] if each["runs"]]

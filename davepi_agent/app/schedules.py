@@ -1,13 +1,16 @@
 """Builds what keeps people's tasks and watches."""
 
+import asyncio
 from contextlib import AsyncExitStack
 
 from davepi_agent.core.storage.store import Store
 from davepi_agent.data.tables import Tables
 from davepi_agent.davepi.connection import DavepiConnection
+from davepi_agent.davepi.records.tables import ResourceTables
 from davepi_agent.engine.conversations import StoredConversations
 from davepi_agent.render.exports import StoredExports
 from davepi_agent.schedules.editing import ScheduleSettings
+from davepi_agent.schedules.gathering import GatheredResources
 from davepi_agent.schedules.service import ScheduleService
 from davepi_agent.schedules.watches import Watches
 
@@ -22,11 +25,13 @@ def build_schedules(
 ) -> ScheduleService:
     watches = None
     if davepi:
-        own = Tables(conversations, tables.resources, tables.zone)
+        # Apart from the chat's, so that no question queues behind a watch's long read.
+        apart = ResourceTables(davepi.tables.backend, davepi.tables.discovery, davepi.tables.columns)
+        apart.long_reads = asyncio.Semaphore(1)
+        own = Tables(conversations, gathered := GatheredResources(apart), tables.zone)
         own.views, own.calendar = tables.views, tables.calendar
-        own.advises = False
         cleanup.push_async_callback(own.close)
-        watches = Watches(own, StoredExports(conversations.store), davepi.tables.discovery.catalog)
+        watches = Watches(own, gathered, StoredExports(conversations.store), davepi.tables.discovery.catalog)
     service = ScheduleService(store, settings, watches)
     conversations.erasers.append(service.erase)
     return service

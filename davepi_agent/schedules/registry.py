@@ -21,6 +21,7 @@ from .timetables import Cron, Every, Once, Timetable
 
 # Both an index of every id, by when it last changed, and the topic that announces a change.
 ALL = "schedules"
+MOMENTS = 30
 MISSING = "There is no such task or watch."
 
 
@@ -62,7 +63,8 @@ class PersonalSchedule:
 
     @property
     def phase(self) -> float:
-        return int.from_bytes(hashlib.sha256(self.id.encode()).digest()[:4]) / 2**32
+        """Watches with the same rights share a few moments, since one request to the backend can serve them all."""
+        return (int(_fraction(self.id) * MOMENTS) + _fraction(self.owner.rights)) / MOMENTS
 
     def timetable(self, watch_seconds: float) -> Timetable:
         # A machine's clock may have been ahead when it was made.
@@ -70,6 +72,10 @@ class PersonalSchedule:
         if self.kind == "watch":
             return Every(watch_seconds, self.phase, since)
         return Cron(self.cron, zone, since) if self.at is None else Once(self.at, zone)
+
+
+def _fraction(text: str) -> float:
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:4]) / 2**32
 
 
 def new_id() -> str:

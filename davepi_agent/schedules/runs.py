@@ -153,8 +153,7 @@ class PersonalRun:
         if self.watches is None:
             raise ToolError("No dAvePi is connected.")
         sql, watched = self.schedule.sql, self.progress.watched
-        async with self.watches.looking:
-            found = await self.watches.look(self.host, caller, sql)
+        found = await self.watches.look(self.host, caller, sql)
         if watched.sql == sql:
             watched = await asyncio.to_thread(advanced, watched, found)
         else:

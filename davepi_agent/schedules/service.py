@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 # An announcement can be lost, and a command on the same SQLite file makes none.
 SYNC_SECONDS = 5
-RUNS_AT_ONCE = {"task": 4, "watch": 16}
+RUNS_AT_ONCE = {"task": 4, "watch": 25}
 # Watches that fell due while no daemon ran are spread over this long.
 SPREAD_SECONDS = 300
 EDIT_SECONDS = 30

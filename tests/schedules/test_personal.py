@@ -124,11 +124,12 @@ async def test_a_watch_tells_each_row_once_with_no_model(serve, hand, llm, backe
     assert (table["title"], len(table["rows"])) == ("Urgent: 600 new rows", 500)
     assert (await (await client.get(table["csvUrl"])).text()).count("Burst") == 600
 
-    # A table of several pages costs a watch one request, once its filter has proved the quicker way.
+    # A table of several pages costs watches one request, once its filter has proved the quicker way.
     caller = (await find(app, "Urgent")).owner
     await app.schedules.look(caller, URGENT)
     backend.requests.clear()
-    assert (await app.schedules.look(caller, URGENT)).rows.count == 4
+    looks = await asyncio.gather(*(app.schedules.look(caller, f"{URGENT} LIMIT {limit}") for limit in (2, 3, 9)))
+    assert [each.rows.count for each in looks] == [2, 3, 4]
     assert len(backend.requests) == 1
 
     await client.request("DELETE", "/conversations/c1")
