@@ -57,8 +57,6 @@ class Tables:
         # SQL that can be used as a table, by name.
         self.views: dict[str, str] = {}
         self.calendar = Calendar()
-        # Whether a result is worth further requests, to warn a model of the values that its filter left out.
-        self.advises = True
         self.files: Files | None = None
         self.process = QueryProcess(zone)
         self._conversations = conversations
@@ -152,7 +150,7 @@ class _Opening:
                 await self._resolve(name)
         inputs = await together(map(self._read, planned.needs))
         reply, rows = await process.run(job, [each.rows for each in inputs], visitor)
-        choices = await together(map(self._other_values, reply.choices if self._tables.advises else ()))
+        choices = await together(map(self._other_values, reply.choices))
         source = Source(
             reads=tuple(dict.fromkeys(read for each in inputs for read in each.source.reads)),
             sql=sql,

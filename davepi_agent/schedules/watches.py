@@ -23,12 +23,12 @@ from davepi_agent.data.tables import Tables
 from davepi_agent.render.exports import StoredExports
 from davepi_agent.tools.render import lay_out
 
+from .gathering import GatheredResources
 from .registry import PersonalSchedule
 
 MAX_ROWS = 100_000
 # One post takes this much. Rows beyond it stay new, for the next.
 NEWS_BYTES = 5_000_000
-LOOKS_AT_ONCE = 2
 BY_NAME = "A watch reads resources by name, and no handle or file."
 
 
@@ -56,11 +56,15 @@ class Watched:
 
 class Watches:
     def __init__(
-        self, tables: Tables, exports: StoredExports, require_backend: Callable[[Caller], Awaitable[object]]
+        self,
+        tables: Tables,
+        gathered: GatheredResources,
+        exports: StoredExports,
+        require_backend: Callable[[Caller], Awaitable[object]],
     ) -> None:
         """`tables` has a query process of its own, so that no watch holds up a person's question."""
         self._tables, self._exports, self.require_backend = tables, exports, require_backend
-        self.looking = asyncio.Semaphore(LOOKS_AT_ONCE)
+        self._gathered = gathered
 
     async def look(self, host: Host, caller: Caller, sql: str) -> Dataset:
         """Raises `ToolError` for a fault of the query, and `BackendError` in an outage."""
@@ -69,11 +73,13 @@ class Watches:
         context = await reading_as(host.agent, caller)
         if "watch_query" not in context.offered:
             raise ToolError("The agent's settings no longer allow watch_query.")
+        self._gathered.looks += 1
         try:
             found = await self._tables.query(sql, context)
         except ToolError as error:
             raise ToolError(BY_NAME) if str(error).startswith("No handle") else error from None
         finally:
+            self._gathered.looks -= 1
             context.ledger.state.clear()
         if not found.source.reads:
             raise ToolError(f"This query reads no resource, so its result can never change. {BY_NAME}")

@@ -172,7 +172,7 @@ class ResourceTable:
         scan = Scan(graphql, caller, self.name, self.resource, keys, "includeDeleted" in args)
         scan.refused = bool(args["filter"] or args.keys() & {"q", "include"})
         asked, first = (caller.rights, self.name, compact([args, conditions])), None
-        if (size := self.tables.filtered.pop(asked, 0)) == 0:
+        if (size := self.tables.filtered.get(asked, 0)) == 0:
             first = await scan.page("")
         narrowed = None if first and not first[1] else await self._narrowed(args, conditions, scan.total, bool(size))
         if narrowed:
@@ -194,6 +194,8 @@ class ResourceTable:
                     await stack.enter_async_context(self.tables.long_reads)
         if narrowed and rows.count * FILTER_COST < size:
             self.tables.filtered[asked] = size
+        else:
+            self.tables.filtered.pop(asked, None)
         return self.dataset(rows, rows.count), bool(narrowed)
 
     async def query(self, asked: JsonObject) -> JsonObject:
