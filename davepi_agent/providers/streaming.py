@@ -41,7 +41,7 @@ MAX_FUMBLES = 2
 MAX_WAIT_SECONDS = 60
 MAX_STREAM_BYTES = 64 * 2**20
 MAX_LOGGED_CHARS = 500
-STARTS_AT_ONCE = 2
+STARTS_AT_ONCE, ENDS_AT_ONCE = 2, 8
 
 
 class StreamingModel:
@@ -50,7 +50,7 @@ class StreamingModel:
         self.context_tokens = context_tokens
         self._silence = settings.llm_timeout_seconds
         self._pace = AsyncLimiter(1, 60 / settings.llm_rpm) if settings.llm_rpm else None
-        self._starting = asyncio.Semaphore(STARTS_AT_ONCE)
+        self._starting, self._ending = asyncio.Semaphore(STARTS_AT_ONCE), asyncio.Semaphore(ENDS_AT_ONCE)
         self._source = f"{settings.llm_provider}/{endpoint.model}"
         self._repairs = Repairs(self._source, quirks_of(settings.llm_provider, endpoint.url, endpoint.model))
         if not settings.llm_prompt_caching:
@@ -74,6 +74,9 @@ class StreamingModel:
         spent: list[Usage] = []
         try:
             reply = await self._respond(request, on_text, spent)
+            # Replies that began together end together, and each is then checked, saved and sent.
+            async with self._ending:
+                await asyncio.sleep(0)
         except BaseException as error:
             vars(error)["usage"] = sum(spent, Usage())
             raise
