@@ -208,7 +208,7 @@ async def test_what_the_backend_would_answer_wrongly_is_an_error(chat, tenant, d
     await tenant.batch([("delete_deal", {"id": gone["_id"]})])
     traps = {
         "deleted records": ("aggregate_deal_pipelineByStage", {}),
-        'not "Lead"': ("list_deal", {"filter": {"stage": "Lead"}}),
+        "qualified": ("list_deal", {"filter": {"stage": "open"}}),
         "no field": ("list_article", {"filter": {"heroImage.name": "x"}}),
     }
     answer = await chat.ask(*traps.values(), ("aggregate_deal_pipelineByStage", {"acceptInexact": True}))
