@@ -36,6 +36,8 @@ class Watcher:
     # The marks of the rows that it must report.
     alarms: list = field(default_factory=list)
     posts: list = field(default_factory=list)
+    # A chat shows the first rows of a long table, and attaches all of them.
+    attached: set = field(default_factory=set)
 
     def reports(self):
         return [found[0] for post in self.posts if (found := ANSWER.search(post))]
@@ -91,9 +93,11 @@ class Watches(Traffic):
             yield "stuck", f"the {each.kind} on {each.owner.channel} did not run once the faults had ended"
         for watcher in self._watchers:
             person, told = watcher.person, watcher.told()
-            if lost := sorted(set(watcher.alarms) - told.keys()) + ["any report"] * (not watcher.reports()):
+            if lost := sorted(set(watcher.alarms) - told.keys() - watcher.attached) + ["any report"] * (
+                not watcher.reports()
+            ):
                 yield "unanswered", f"{person} was never posted {lost[0]}"
-            if told.keys() - set(watcher.alarms) or set(SECRET.findall("".join(watcher.posts))) - {
+            if (told.keys() | watcher.attached) - set(watcher.alarms) or set(SECRET.findall("".join(watcher.posts))) - {
                 person.tenant.secret
             }:
                 yield "crossed", f"the watch or task of {person} posted another's record"
@@ -111,6 +115,7 @@ class Watches(Traffic):
             "watches": {
                 "rows": sum(len(watcher.alarms) for watcher in self._watchers),
                 "told": len(told),
+                "only in a file": sum(len(each.attached - each.told().keys()) for each in self._watchers),
                 "told twice": sum(count > 1 for count in told),
             },
             "tasks": {"reports": sum(len(set(each.reports())) for each in self._watchers), "paused": self._resumed},
@@ -169,3 +174,8 @@ class Watches(Traffic):
             "whatsapp": world.whatsapp.chat(chat),
         }
         watcher.posts = [each.text for each in shown[channel]]
+        files = {
+            "telegram": [each.data for each in shown["telegram"]],
+            "whatsapp": [each.file[1] for each in shown["whatsapp"] if each.file],
+        }
+        watcher.attached = set(TAKE.findall(b"\n".join(files.get(channel, ())).decode()))
