@@ -13,7 +13,7 @@ from davepi_agent.core.callers import Caller
 from davepi_agent.core.context import TurnContext
 from davepi_agent.core.events import ApprovalSettled, Done, Failed, Token
 from davepi_agent.core.messages import ToolCall
-from davepi_agent.core.model import Model, ModelReply, ModelRequest, Usage, usage_before
+from davepi_agent.core.model import ModelReply, ModelRequest, ModelWrapper, Usage, usage_before
 from davepi_agent.core.storage.codec import Json
 from davepi_agent.core.tools import Offer, Toolset
 from davepi_agent.core.writes import Change
@@ -96,8 +96,7 @@ class Telemetry:
 
 
 @dataclass(frozen=True)
-class WatchedModel:
-    model: Model
+class WatchedModel(ModelWrapper):
     telemetry: Telemetry
 
     async def respond(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelReply:
@@ -123,16 +122,6 @@ class WatchedModel:
         ):
             if count:
                 self.telemetry.tokens.labels(kind).inc(count)
-
-    @property
-    def context_tokens(self) -> int:
-        return self.model.context_tokens
-
-    async def start(self) -> None:
-        await self.model.start()
-
-    async def close(self) -> None:
-        await self.model.close()
 
 
 @dataclass(frozen=True)

@@ -105,3 +105,20 @@ class Model(Protocol):
 def usage_before(error: BaseException) -> Usage:
     """What a request cost before it failed or was cancelled. A model sets it as `usage` on whatever it raises."""
     return getattr(error, "usage", None) or Usage()
+
+
+@dataclass(frozen=True)
+class ModelWrapper:
+    """The base of a model that adds something to another's `respond`."""
+
+    model: Model
+
+    @property
+    def context_tokens(self) -> int:
+        return self.model.context_tokens
+
+    async def start(self) -> None:
+        await self.model.start()
+
+    async def close(self) -> None:
+        await self.model.close()

@@ -12,7 +12,7 @@ from pydantic import Field, PositiveFloat
 from davepi_agent.core.callers import Caller
 from davepi_agent.core.concurrency.budgets import MB, TurnBudget, current_budget
 from davepi_agent.core.errors import BudgetExceeded, InvalidRequest, RateLimited, TurnTimeout, Unavailable
-from davepi_agent.core.model import Model, ModelReply, ModelRequest, Usage, usage_before
+from davepi_agent.core.model import Model, ModelReply, ModelRequest, ModelWrapper, Usage, usage_before
 from davepi_agent.core.requests import VISITORS_PER_ADDRESS, TurnRequest
 from davepi_agent.core.settings import EnvSettings
 from davepi_agent.core.storage.codec import encode
@@ -183,24 +183,12 @@ _current_meter: ContextVar[Meter | None] = ContextVar("current_meter", default=N
 
 
 @dataclass(frozen=True)
-class MeteredModel:
+class MeteredModel(ModelWrapper):
     """Charges each request to the turn that it is made for, a specialist's too."""
-
-    model: Model
 
     async def respond(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelReply:
         meter = _current_meter.get()
         return await (meter.respond(self.model, request, on_text) if meter else self.model.respond(request, on_text))
-
-    @property
-    def context_tokens(self) -> int:
-        return self.model.context_tokens
-
-    async def start(self) -> None:
-        await self.model.start()
-
-    async def close(self) -> None:
-        await self.model.close()
 
 
 def _size(request: ModelRequest) -> int:
